@@ -1,0 +1,46 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// SystemPath is where programs are looked for. It is the services' PATH too, whereas the caller's can
+// lack sbin (cron, su) or hold programs that no service would find.
+const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// FindProgram returns the path of a program in SystemPath, or "".
+func FindProgram(name string) string {
+	for _, dir := range filepath.SplitList(SystemPath) {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+// Command runs a program, given by path or by its name in SystemPath, and returns its output. An error
+// holds what the program said.
+func Command(ctx context.Context, program string, args ...string) (string, error) {
+	path := program
+	if !strings.Contains(program, "/") {
+		if path = FindProgram(program); path == "" {
+			return "", fmt.Errorf("the program %s is not installed; install it and run again", program)
+		}
+	}
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		return string(out), fmt.Errorf("%s: %w: %s", filepath.Base(program), err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return string(out), nil
+}

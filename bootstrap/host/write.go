@@ -1,0 +1,104 @@
+// Package host has the resources and facts of a plain Linux machine: files, users, sysctls, NICs.
+package host
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+)
+
+// WriteFile is WriteFrom for content that is in memory and belongs to the caller's user.
+func WriteFile(path string, content []byte, mode fs.FileMode) error {
+	return WriteFrom(path, bytes.NewReader(content), mode, "")
+}
+
+// WriteFrom replaces path in one step, durably: after a power cut it has the old content or the new,
+// and at no time a looser mode. If content fails, path is untouched. An empty owner is the caller's user.
+func WriteFrom(path string, content io.Reader, mode fs.FileMode, owner string) error {
+	dir := filepath.Dir(path)
+	if err := MakeFolder(dir, 0o755); err != nil {
+		return err
+	}
+	if err := removeLeftovers(path); err != nil {
+		return err
+	}
+	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	defer pending.Cleanup() //nolint:errcheck // the next write removes what is left
+	if owner != "" {
+		if err := chown(pending.Name(), owner); err != nil {
+			return err
+		}
+	}
+	if _, err := io.Copy(pending.File, content); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	if err := pending.CloseAtomicallyReplace(); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return syncFolder(dir)
+}
+
+// removeLeftovers deletes the temporary files of a killed write, which renameio names ".NAME" plus a
+// random 63-bit number.
+func removeLeftovers(path string) error {
+	const fewestDigits = 12
+	dir, name := filepath.Split(path)
+	entries, err := os.ReadDir(filepath.Clean(dir))
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		digits, ok := strings.CutPrefix(entry.Name(), "."+name)
+		if ok && len(digits) >= fewestDigits && strings.Trim(digits, "0123456789") == "" {
+			if err := os.Remove(dir + entry.Name()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// WriteSymlink points path at target in one step, durably.
+func WriteSymlink(path, target string) error {
+	if err := MakeFolder(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := renameio.Symlink(target, path); err != nil {
+		return err
+	}
+	return syncFolder(filepath.Dir(path))
+}
+
+// MakeFolder creates path and its parents, durably. A folder that exists is left as it is.
+func MakeFolder(path string, mode fs.FileMode) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(path)
+	if err := MakeFolder(parent, 0o755); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncFolder(parent)
+}
+
+func syncFolder(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}

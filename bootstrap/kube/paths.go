@@ -1,0 +1,20 @@
+package kube
+
+// kubeadm's places, which other tools expect.
+const (
+	Dir         = "/etc/kubernetes"
+	PKIDir      = Dir + "/pki"
+	CACert      = PKIDir + "/ca.crt"
+	CAKey       = PKIDir + "/ca.key"
+	AdminConf   = Dir + "/admin.conf"
+	KubeletConf = Dir + "/kubelet.conf"
+	// SuperAdminConf bypasses RBAC, and reaches the API server on loopback. bootstrap uses it on a master.
+	SuperAdminConf = Dir + "/super-admin.conf"
+	// NodeCredential is this node's client certificate and key, in one file so that they change together.
+	NodeCredential = "/var/lib/kubelet/pki/kubelet-client-current.pem" //nolint:gosec // a path
+	// Port is the API server's.
+	Port = 6443
+	// ServerName is in every API server's certificate and in no node's, so it can be verified whichever
+	// address or name leads to the master.
+	ServerName = "kubernetes"
+)
