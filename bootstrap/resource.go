@@ -16,7 +16,8 @@ type Resource interface {
 type Change struct {
 	// Summary is what Do will do, and why where that is not plain: "set mode 0600, found 0644".
 	Summary string
-	Do      func(ctx context.Context) error
+	// Do is nil for a difference that is left as it is on purpose; the user is shown Summary.
+	Do func(ctx context.Context) error
 	// Makes, if set, is recorded as ours before Do runs.
 	Makes Thing
 	// Replaces says that Makes exists already. The runner refuses that unless we made it.

@@ -28,6 +28,7 @@ const (
 	Waiting           // still under way; Detail says for what
 	Changed
 	Reached // what was awaited has happened
+	Noted   // nothing to do, but the user should know Detail
 )
 
 // An Event is one line of progress.
@@ -80,6 +81,8 @@ func (p *pass) visit(ctx context.Context, resource Resource) error {
 		p.report(Event{ID: id, Outcome: Unchanged})
 	case change.group != nil:
 		return p.visitGroup(ctx, change.group)
+	case change.Do == nil:
+		p.report(Event{ID: id, Outcome: Noted, Detail: change.Summary})
 	case p.DryRun:
 		p.report(Event{ID: id, Outcome: Pending, Detail: change.Summary})
 	default:

@@ -6,16 +6,15 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"bootstrap/bootstrap"
 )
@@ -31,15 +30,6 @@ const (
 type Client struct {
 	rest *rest.RESTClient
 	http *http.Client
-}
-
-// Open makes a client from a kubeconfig file.
-func Open(kubeconfig string) (*Client, error) {
-	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", kubeconfig, err)
-	}
-	return New(config)
 }
 
 // New makes a client. It never uses a proxy from the environment: those are for downloads.
@@ -59,7 +49,7 @@ func New(config *rest.Config) (*Client, error) {
 }
 
 // Close drops the client's idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
+func (c *Client) Close() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
 
 // request starts a request for path, which may have a query.
 func (c *Client) request(verb, path string) *rest.Request {
@@ -113,6 +103,12 @@ func Patch[T any](ctx context.Context, c *Client, path string, patch T) (T, erro
 // Apply applies object on the server, taking over the fields that it sets.
 func Apply[T any](ctx context.Context, c *Client, path string, object T) (T, error) {
 	return send(ctx, c, http.MethodPatch, path+"?force=true&fieldManager="+FieldManager, "application/apply-patch+yaml", object)
+}
+
+// Delete removes the object at path.
+func Delete(ctx context.Context, c *Client, path string) error {
+	_, err := c.raw(ctx, c.request(http.MethodDelete, path))
+	return err
 }
 
 func send[T any](ctx context.Context, c *Client, verb, path, contentType string, object T) (stored T, err error) {

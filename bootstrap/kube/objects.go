@@ -115,10 +115,11 @@ type ConfigMap struct {
 	Data map[string]string `json:"data,omitempty"`
 }
 
-// Secret is a Secret as it is written.
+// Secret is written with StringData and read with Data.
 type Secret struct {
 	Type
 	Meta       `json:"metadata"`
 	SecretType string            `json:"type,omitempty"`
 	StringData map[string]string `json:"stringData,omitempty"`
+	Data       map[string][]byte `json:"data,omitempty"`
 }

@@ -10,6 +10,8 @@ const (
 	KubeletConf = Dir + "/kubelet.conf"
 	// SuperAdminConf bypasses RBAC, and reaches the API server on loopback. bootstrap uses it on a master.
 	SuperAdminConf = Dir + "/super-admin.conf"
+	// SuperAdminCredential is the certificate and key that SuperAdminConf points to.
+	SuperAdminCredential = PKIDir + "/super-admin.pem"
 	// NodeCredential is this node's client certificate and key, in one file so that they change together.
 	NodeCredential = "/var/lib/kubelet/pki/kubelet-client-current.pem" //nolint:gosec // a path
 	// Port is the API server's.

@@ -65,6 +65,7 @@ func Follow[T any](ctx context.Context, c *Client, path string, follower Followe
 		_ = bootstrap.Retry(ctx, func(ctx context.Context) error {
 			items, version, err := list[T](ctx, c, path)
 			if err != nil {
+				c.Close() // a new connection presents the credential as it is now, renewed perhaps
 				return bootstrap.NotYet(err)
 			}
 			follower.Reset(items)

@@ -1,0 +1,222 @@
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/kube"
+	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/pki"
+	"bootstrap/bootstrap/state"
+)
+
+// The key that a machine makes at its first join, and the master's long-lived certificate for it.
+const (
+	identityKeyFile  = state.Dir + "/identity.key"
+	identityCertFile = state.Dir + "/identity.crt"
+)
+
+// Join makes a node a member of its master's cluster, and sets m's Cluster and PodRange to what the
+// master says. member is whether it has joined before. vet is called with the cluster's settings in m,
+// before anything is asked of the master.
+func Join(m *machine.Machine, member bool, vet func(context.Context) error) bootstrap.Resource {
+	j := &joining{m: m, member: member, vet: vet}
+	return j.plan(j.checkMembership)
+}
+
+// Renewal keeps the certificate of a node that has joined from running out.
+func Renewal(m *machine.Machine) bootstrap.Resource {
+	j := &joining{m: m, member: true, vet: func(context.Context) error { return nil }}
+	return j.plan(func(context.Context) (*bootstrap.Change, error) { return j.checkCredential(), nil })
+}
+
+type joining struct {
+	m      *machine.Machine
+	member bool
+	vet    func(context.Context) error
+	// files is what the master gave. Nothing is written until it has agreed to everything.
+	files []bootstrap.Resource
+}
+
+func (j *joining) plan(check func(context.Context) (*bootstrap.Change, error)) bootstrap.Resource {
+	return bootstrap.Sequence(
+		pki.Key(identityKeyFile, ""),
+		bootstrap.Func("master "+j.m.Master, check),
+		bootstrap.Later("credentials", func(context.Context) ([]bootstrap.Resource, error) { return j.files, nil }),
+	)
+}
+
+func (j *joining) checkCredential() *bootstrap.Change {
+	if !j.member {
+		return &bootstrap.Change{Summary: "join as " + j.m.NodeName, Do: j.join}
+	}
+	credential, _ := os.ReadFile(kube.NodeCredential) // a missing file reads as a bad one
+	if reason := pki.ClusterCA.Stale(NodeSubject(j.m.NodeName), credential, credential); reason != "" {
+		return &bootstrap.Change{Summary: "renew the node's certificate: " + reason, Do: j.join}
+	}
+	return nil
+}
+
+func (j *joining) checkMembership(ctx context.Context) (*bootstrap.Change, error) {
+	if change := j.checkCredential(); change != nil {
+		return change, nil
+	}
+	var node kube.Node
+	var settings config.Cluster
+	err := j.m.WithClient(func(client *kube.Client) (err error) {
+		if node, err = kube.Get[kube.Node](ctx, client, nodePath(j.m.NodeName)); err == nil {
+			settings, err = readSettings(ctx, client)
+		}
+		return otherCluster(err, j.m.Master)
+	})
+	switch {
+	case bootstrap.IsNotYet(err):
+		return nil, nil // the machine can be mended without its master; the run's last step waits for that
+	case apierrors.IsNotFound(err) || (err == nil && (HasLeft(node) || node.Spec.PodCIDR != j.m.PodRange)):
+		return &bootstrap.Change{Summary: "join again, as the cluster no longer has this node", Do: j.join}, nil
+	case err != nil || settings == j.m.Cluster:
+		return nil, err
+	}
+	return &bootstrap.Change{Summary: "take the cluster's new settings", Do: func(ctx context.Context) error { return j.adopt(ctx, settings) }}, nil
+}
+
+// otherCluster makes a master with an unknown CA a final error: waiting would not mend it.
+func otherCluster(err error, master string) error {
+	if errors.As(err, new(x509.UnknownAuthorityError)) {
+		return fmt.Errorf("%s is not the master of the cluster that this machine joined: its CA differs; "+
+			"correct --master, or set this machine up afresh", master)
+	}
+	return err
+}
+
+func (j *joining) adopt(ctx context.Context, settings config.Cluster) error {
+	j.m.Cluster = settings
+	if j.m.Input != nil {
+		if err := j.m.Input.Adopt(settings); err != nil {
+			return err
+		}
+	}
+	return j.vet(ctx)
+}
+
+func (j *joining) join(ctx context.Context) error {
+	ca, err := j.trust(ctx)
+	if err != nil {
+		return err
+	}
+	err = errors.New("this machine has no credentials left; give --token")
+	for _, login := range j.logins(ca) {
+		if err = j.enrol(ctx, ca, login); !errors.As(err, new(turnedAwayError)) {
+			break
+		}
+	}
+	return err
+}
+
+// trust returns the CA of the cluster: the one that this machine knows, or else the token's.
+func (j *joining) trust(ctx context.Context) ([]byte, error) {
+	ca, err := os.ReadFile(kube.CACert)
+	if (!j.member || err != nil) && j.m.Token.ID != "" {
+		ca, err = discover(ctx, j.m.Server(), j.m.Token)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ca, checkPin(ca, j.m.CAHash)
+}
+
+// logins lists the ways in which this machine can authenticate, best first.
+func (j *joining) logins(ca []byte) (logins []*rest.Config) {
+	login := func(cert, key []byte, token string) {
+		logins = append(logins, &rest.Config{Host: j.m.Server(), BearerToken: token,
+			TLSClientConfig: rest.TLSClientConfig{ServerName: kube.ServerName, CAData: ca, CertData: cert, KeyData: key}})
+	}
+	for _, files := range [][2]string{{kube.NodeCredential, kube.NodeCredential}, {identityCertFile, identityKeyFile}} {
+		cert, _ := os.ReadFile(files[0])
+		key, _ := os.ReadFile(files[1])
+		if _, err := tls.X509KeyPair(cert, key); err == nil && j.member {
+			login(cert, key, "")
+		}
+	}
+	if j.m.Token.ID != "" {
+		login(nil, nil, j.m.Token.Reveal())
+	}
+	return logins
+}
+
+// turnedAwayError is a refusal of one login, after which another may still succeed.
+type turnedAwayError struct{ error }
+
+// enrol gets a node's certificate with one login.
+func (j *joining) enrol(ctx context.Context, ca []byte, login *rest.Config) error {
+	client, err := kube.New(login)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	settings, err := j.greet(ctx, client, login.BearerToken != "")
+	if err != nil {
+		return err
+	}
+	if err := j.adopt(ctx, settings); err != nil {
+		return err
+	}
+	credential, err := requestCredential(ctx, client, j.m)
+	if err != nil {
+		return err
+	}
+	node, err := j.readNode(ctx, login, credential)
+	if err != nil {
+		return err
+	}
+	j.m.PodRange = node.Spec.PodCIDR
+	j.files = []bootstrap.Resource{
+		host.File{Path: kube.CACert, Content: ca, Mode: 0o644},
+		host.File{Path: identityCertFile, Content: []byte(node.Annotations[identityKey]), Mode: 0o600},
+		host.File{Path: kube.NodeCredential, Content: credential, Mode: 0o600},
+	}
+	return nil
+}
+
+// greet reads the cluster's settings, which also shows whether the master accepts the login.
+func (j *joining) greet(ctx context.Context, client *kube.Client, byToken bool) (settings config.Cluster, err error) {
+	var refused grace
+	err = bootstrap.Retry(ctx, func(ctx context.Context) (err error) {
+		settings, err = readSettings(ctx, client)
+		switch {
+		case apierrors.IsUnauthorized(err) && byToken:
+			return refused.allow(unknownToken(j.m.Token))
+		case apierrors.IsUnauthorized(err):
+			return turnedAwayError{errors.New("the master does not accept this machine's certificates; compare the two clocks, or give --token")}
+		case apierrors.IsForbidden(err) || apierrors.IsNotFound(err):
+			return refused.allow(fmt.Errorf("the master does not share its settings; was it set up by bootstrap? (%w)", err))
+		}
+		return otherCluster(err, j.m.Master)
+	})
+	return settings, err
+}
+
+func (j *joining) readNode(ctx context.Context, login *rest.Config, credential []byte) (node kube.Node, err error) {
+	asNode := rest.AnonymousClientConfig(login)
+	asNode.CertData, asNode.KeyData = credential, credential
+	client, err := kube.New(asNode)
+	if err != nil {
+		return node, err
+	}
+	defer client.Close()
+	err = bootstrap.Retry(ctx, func(ctx context.Context) (err error) {
+		node, err = kube.Get[kube.Node](ctx, client, nodePath(j.m.NodeName))
+		return err
+	})
+	return node, err
+}

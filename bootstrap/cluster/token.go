@@ -1,0 +1,87 @@
+package cluster
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/kube"
+	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/state"
+)
+
+// published holds a digest of every token that this master has put in the API. None goes in twice, so
+// no rerun revives one that expired or was revoked.
+const published = state.Log[string](state.Dir + "/tokens.jsonl")
+
+// newTokenAdvice is the next step for a token that does not work.
+const newTokenAdvice = "give the master a new one with `bootstrap --token NEW`, and use that"
+
+func tokenSecretName(id string) string { return "bootstrap-token-" + id }
+
+func tokenPath(id string) string {
+	return "/api/v1/namespaces/kube-system/secrets/" + tokenSecretName(id)
+}
+
+func tokenSecret(token config.Token, expires time.Time) kube.Secret {
+	return kube.Secret{
+		Type:       kube.Type{APIVersion: "v1", Kind: "Secret"},
+		Meta:       kube.Meta{Name: tokenSecretName(token.ID)},
+		SecretType: "bootstrap.kubernetes.io/token",
+		StringData: map[string]string{
+			"token-id":                       token.ID,
+			"token-secret":                   token.Secret,
+			"expiration":                     expires.UTC().Format(time.RFC3339),
+			"usage-bootstrap-authentication": "true",
+			"usage-bootstrap-signing":        "true",
+			"auth-extra-groups":              tokenGroup,
+		},
+	}
+}
+
+func tokenIsLive(ctx context.Context, client *kube.Client, token config.Token) (bool, error) {
+	if token.ID == "" {
+		return false, nil
+	}
+	secret, err := kube.Get[kube.Secret](ctx, client, tokenPath(token.ID))
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	expires, endless := time.Parse(time.RFC3339, string(secret.Data["expiration"]))
+	return string(secret.Data["token-secret"]) == token.Secret && (endless != nil || time.Now().Before(expires)), err
+}
+
+// joinToken is the master's token, if it was given one.
+func joinToken(m *machine.Machine) bootstrap.Resource {
+	if m.Token.ID == "" {
+		return bootstrap.Sequence()
+	}
+	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(m.Token.Reveal())))
+	return object(m, "token "+m.Token.ID, func(ctx context.Context, client *kube.Client) (string, write, error) {
+		digests, err := published.Read()
+		if err != nil {
+			return "", nil, err
+		}
+		live, err := tokenIsLive(ctx, client, m.Token)
+		switch known := slices.Contains(digests, digest); {
+		case err != nil || (known && (live || m.Input.Remembered("token"))):
+			return "", nil, err
+		case known:
+			return "it has expired or was revoked, and stays so; for more nodes, " + newTokenAdvice, nil, nil
+		}
+		return "accept for " + m.TokenTTL.String(), func(ctx context.Context, client *kube.Client) error {
+			if !live {
+				if _, err := kube.Apply(ctx, client, tokenPath(m.Token.ID), tokenSecret(m.Token, time.Now().Add(m.TokenTTL))); err != nil {
+					return err
+				}
+			}
+			return published.Append(digest)
+		}, nil
+	})
+}

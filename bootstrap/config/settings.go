@@ -1,0 +1,117 @@
+// Package config turns flags, the environment, remembered values and the config file into Settings.
+package config
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"bootstrap/bootstrap/kube"
+)
+
+// Role says what a machine does in the cluster.
+type Role string
+
+// The roles.
+const (
+	Master      Role = "master"
+	Pool        Role = "pool"
+	PoolVSphere Role = "pool-vsphere"
+)
+
+// Roles is a sorted set of roles.
+type Roles []Role
+
+// Has reports whether role is in the set.
+func (r Roles) Has(role Role) bool { return slices.Contains(r, role) }
+
+func (r Roles) String() string {
+	names := make([]string, len(r))
+	for i, role := range r {
+		names[i] = string(role)
+	}
+	return strings.Join(names, ",")
+}
+
+// Way is a way for pod traffic to travel between machines.
+type Way string
+
+// SDN is the way through the tunnel vxlan42.
+const SDN Way = "sdn"
+
+// Settings is everything that the user can choose. table.go says how each is given.
+type Settings struct {
+	Roles         Roles             `json:"roles"`
+	Master        string            `json:"master,omitempty"`
+	PodRange      netip.Prefix      `json:"podRange,omitzero"`
+	Minions       int               `json:"minions,omitempty"`
+	Token         Token             `json:"-"`
+	TokenTTL      time.Duration     `json:"-"`
+	CAHash        string            `json:"caHash,omitempty"`
+	Iface         string            `json:"iface,omitempty"`
+	Artifacts     string            `json:"artifacts,omitempty"`
+	Timeout       time.Duration     `json:"-"`
+	NodeName      string            `json:"nodeName"`
+	Labels        map[string]string `json:"labels,omitempty"`
+	Taints        []kube.Taint      `json:"taints,omitempty"`
+	Cloud         string            `json:"cloud,omitempty"`
+	VXLANGroup    netip.Addr        `json:"vxlanGroup"`
+	DisableAddons []string          `json:"disableAddons,omitempty"`
+	Cluster       Cluster           `json:"cluster"`
+}
+
+// Cluster is the settings that all machines of a cluster share. The master publishes them, and a node
+// takes them from there.
+type Cluster struct {
+	Range         netip.Prefix `json:"range"`
+	ServiceRange  netip.Prefix `json:"serviceRange"`
+	DNSDomain     string       `json:"dnsDomain"`
+	APIAddress    string       `json:"apiAddress,omitempty"`
+	ExternalCloud bool         `json:"externalCloud,omitempty"`
+	VXLANPort     int          `json:"vxlanPort"`
+	VNI           int          `json:"vni"`
+}
+
+// NodeRangeBits is the prefix length of the pod ranges that are numbered and handed out.
+const NodeRangeBits = 24
+
+// Ranges is how many numbered pod ranges the cluster range holds.
+func (c Cluster) Ranges() int { return 1 << (NodeRangeBits - c.Range.Bits()) }
+
+// NumberedRange is the i-th pod range: 0 is the first master's, and i is minion i's.
+func (c Cluster) NumberedRange(i int) netip.Prefix {
+	return netip.PrefixFrom(Offset(c.Range, i<<(32-NodeRangeBits)), NodeRangeBits)
+}
+
+// Holds reports whether podRange lies within the cluster range.
+func (c Cluster) Holds(podRange netip.Prefix) bool {
+	return c.Range.Contains(podRange.Addr()) && podRange.Bits() >= c.Range.Bits()
+}
+
+// APIServiceIP is the address of the Service named kubernetes.
+func (c Cluster) APIServiceIP() netip.Addr { return Offset(c.ServiceRange, 1) }
+
+// DNSServiceIP is the address of the cluster's DNS Service.
+func (c Cluster) DNSServiceIP() netip.Addr { return Offset(c.ServiceRange, 10) }
+
+// APINames is the DNS names by which clients inside the cluster know the API server.
+func (c Cluster) APINames() []string {
+	return []string{kube.ServerName, "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + c.DNSDomain, "localhost"}
+}
+
+// Offset is the n-th address of an IPv4 range.
+func Offset(prefix netip.Prefix, n int) netip.Addr {
+	bytes := prefix.Addr().As4()
+	binary.BigEndian.PutUint32(bytes[:], binary.BigEndian.Uint32(bytes[:])+uint32(n)) //nolint:gosec // callers stay within the range
+	return netip.AddrFrom4(bytes)
+}
+
+// A Token lets a machine join. It prints without its secret.
+type Token struct{ ID, Secret string }
+
+func (t Token) String() string { return t.ID + ".****************" }
+
+// Reveal is the whole token, for the API server alone.
+func (t Token) Reveal() string { return t.ID + "." + t.Secret }

@@ -1,0 +1,131 @@
+// Package machine joins the settings to the facts of this host. A phase is a function of a Machine.
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+
+	"k8s.io/client-go/rest"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/kube"
+	"bootstrap/bootstrap/state"
+)
+
+// Machine is this machine as it should be.
+type Machine struct {
+	// Settings has PodRange and Cluster as the cluster decided them, once it has.
+	config.Settings `json:"settings"`
+	// InCluster is false when only the phases that need no cluster are run on a blank machine.
+	InCluster bool `json:"inCluster"`
+	// NICName is kept so that the choice does not change when, say, DNS is down.
+	NICName string   `json:"nic"`
+	NIC     host.NIC `json:"-"`
+	// Input is how the settings were given. Only a run has it; the services don't.
+	Input *config.Loaded `json:"-"`
+}
+
+// Stored is the Machine that the last run put in force. The services read this and not the config
+// file, so that an edit takes effect only when a run has validated it.
+const Stored = state.File[Machine](state.Dir + "/machine.json")
+
+// Load returns the Machine in force, with its NIC as that is now.
+func Load() (*Machine, error) {
+	m, found, err := Stored.Load()
+	if err != nil {
+		return nil, err
+	}
+	if !found {
+		return nil, errors.New("this machine is not set up; run `bootstrap` first")
+	}
+	nics, err := host.NICs()
+	if err != nil {
+		return nil, err
+	}
+	var ok bool
+	if m.NIC, ok = nicNamed(nics, m.NICName); !ok {
+		return &m, bootstrap.NotYetf("the cluster NIC %s has no IPv4 address", m.NICName)
+	}
+	return &m, nil
+}
+
+// Save puts m in force.
+func (m *Machine) Save(ctx context.Context) error { return Stored.Save(ctx, *m) }
+
+// Way is how pod traffic travels between this machine and others.
+func (m *Machine) Way() config.Way { return config.SDN }
+
+// IsMaster reports whether the control plane runs here.
+func (m *Machine) IsMaster() bool { return m.Roles.Has(config.Master) }
+
+// Address is where other machines reach this one.
+func (m *Machine) Address() netip.Addr { return m.NIC.Address.Addr() }
+
+// MasterName is the name or address by which the master is known.
+func (m *Machine) MasterName() string {
+	if m.IsMaster() {
+		return cmp.Or(m.Master, m.Cluster.APIAddress, m.Address().String())
+	}
+	return m.Master
+}
+
+// Server is the URL at which this machine's services reach the API.
+func (m *Machine) Server() string {
+	if m.IsMaster() {
+		return ServerURL("127.0.0.1")
+	}
+	return ServerURL(cmp.Or(m.Cluster.APIAddress, m.Master))
+}
+
+// PublicServer is the URL at which other machines reach this master's API.
+func (m *Machine) PublicServer() string {
+	return ServerURL(cmp.Or(m.Cluster.APIAddress, m.Address().String()))
+}
+
+// ServerURL is the API's URL on a host.
+func ServerURL(host string) string {
+	return "https://" + net.JoinHostPort(host, strconv.Itoa(kube.Port))
+}
+
+// Credential is the file with the certificate and key that bootstrap uses here: an administrator's on a
+// master, else the node's.
+func (m *Machine) Credential() string {
+	if m.IsMaster() {
+		return kube.SuperAdminCredential
+	}
+	return kube.NodeCredential
+}
+
+// Client makes a client for a process that stays up: it notices when the credential is renewed.
+func (m *Machine) Client() (*kube.Client, error) {
+	return m.client(rest.TLSClientConfig{CertFile: m.Credential(), KeyFile: m.Credential()})
+}
+
+// WithClient calls use with a short-lived client for the credential as it is now.
+func (m *Machine) WithClient(use func(*kube.Client) error) error {
+	credential, err := os.ReadFile(m.Credential())
+	if errors.Is(err, fs.ErrNotExist) {
+		return bootstrap.NotYetf("this machine has no credentials yet")
+	} else if err != nil {
+		return err
+	}
+	client, err := m.client(rest.TLSClientConfig{CertData: credential, KeyData: credential})
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return use(client)
+}
+
+func (m *Machine) client(tls rest.TLSClientConfig) (*kube.Client, error) {
+	tls.CAFile, tls.ServerName = kube.CACert, kube.ServerName
+	return kube.New(&rest.Config{Host: m.Server(), TLSClientConfig: tls})
+}
