@@ -1,0 +1,72 @@
+package addons
+
+import (
+	"context"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"bootstrap/bootstrap/kube"
+)
+
+var jobs = schema.GroupVersionResource{Group: "batch", Version: "v1", Resource: "jobs"}
+
+// replaceJob runs a changed Job anew, since most of a Job cannot be changed in place. The old one goes
+// only if it is the manager's own and the new one is valid; otherwise the refusal stands.
+func (w write) replaceJob(ctx context.Context, body []byte, refusal error) (*metav1.PartialObjectMetadata, error) {
+	old, err := w.client.Get(ctx, w.key.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || (err == nil && (!owns(w.owner, old) || old.Annotations[digestAnnotation] == w.object.digest)) {
+		return nil, refusal
+	} else if err != nil {
+		return nil, err
+	}
+	// The server validates a new object before it finds the name taken.
+	trial := w.cluster.rest.Post().AbsPath(apiPath(jobs.GroupVersion()), "namespaces", w.key.Namespace, jobs.Resource).
+		Param("dryRun", metav1.DryRunAll).SetHeader("Content-Type", "application/json").Body(body)
+	if _, err := send[kube.Type](ctx, trial); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, err
+	}
+	if err := remove(ctx, w.client, old, w.dryRun); err != nil || w.dryRun != nil {
+		return old, err
+	}
+	stored, err := w.patch(ctx, body)
+	if apierrors.IsInvalid(err) { // a finalizer keeps the old one
+		return nil, errBeingDeleted
+	}
+	return stored, err
+}
+
+// watchJobs has a Job put back when it is seen to be deleted before its end. One that vanishes unseen
+// counts as having run: to run a migration twice is the greater harm.
+func (m *manager) watchJobs(ctx context.Context, version string) {
+	stream, err := m.cluster.dynamic.Resource(jobs).Watch(ctx, metav1.ListOptions{LabelSelector: ownerLabel, ResourceVersion: version})
+	if err != nil {
+		return
+	}
+	defer stream.Stop()
+	for event := range stream.ResultChan() {
+		job, ok := event.Object.(*unstructured.Unstructured)
+		if !ok || event.Type != watch.Deleted || hasEnded(job) {
+			continue
+		}
+		key, digest := objectKey{jobKind, job.GetNamespace(), job.GetName()}, job.GetAnnotations()[digestAnnotation]
+		m.post(ctx, func() {
+			if e := m.record.entries[key]; e.RanFor != "" && e.Digest == digest {
+				e.RanFor = ""
+				m.record.set(e)
+			}
+		})
+	}
+}
+
+func hasEnded(job *unstructured.Unstructured) bool {
+	conditions, _, _ := unstructured.NestedSlice(job.Object, "status", "conditions")
+	return slices.ContainsFunc(conditions, func(value any) bool {
+		condition, _ := value.(map[string]any)
+		return condition["status"] == "True" && (condition["type"] == "Complete" || condition["type"] == "Failed")
+	})
+}
