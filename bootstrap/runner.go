@@ -38,6 +38,8 @@ type Event struct {
 	Detail  string
 	Err     error
 	Took    time.Duration
+	// Makes is the Change's, for a Changed event.
+	Makes Thing
 }
 
 // A Runner turns resources into an apply or a dry run.
@@ -93,7 +95,7 @@ func (p *pass) visit(ctx context.Context, resource Resource) error {
 		if change.Waits {
 			outcome = Reached
 		}
-		p.report(Event{ID: id, Outcome: outcome, Detail: change.Summary, Took: time.Since(began)})
+		p.report(Event{ID: id, Outcome: outcome, Detail: change.Summary, Took: time.Since(began), Makes: change.Makes})
 	}
 	return nil
 }

@@ -100,7 +100,7 @@ func otherCluster(err error, master string) error {
 }
 
 func (j *joining) adopt(ctx context.Context, settings config.Cluster) error {
-	j.m.Cluster = settings
+	j.m.Cluster, j.m.RangesAreGuessed = settings, false
 	if j.m.Input != nil {
 		if err := j.m.Input.Adopt(settings); err != nil {
 			return err

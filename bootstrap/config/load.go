@@ -42,14 +42,21 @@ type Loaded struct {
 	blankMaster bool
 }
 
-// Load merges and parses the sources. It reports every bad value at once.
-func Load(sources Sources) (*Loaded, error) {
+// Load merges and parses the sources and the config file. It reports every bad value at once.
+func Load(sources Sources) (*Loaded, error) { return load(sources, (*Loaded).takeFile) }
+
+// LoadWithoutFile is Load for the commands that do not set this machine up.
+func LoadWithoutFile(sources Sources) (*Loaded, error) {
+	return load(sources, func(*Loaded) error { return nil })
+}
+
+func load(sources Sources, takeFile func(*Loaded) error) (*Loaded, error) {
 	l := &Loaded{Remember: Texts{}, values: layer{}}
 	var problems []error
 	for _, setting := range Table {
 		problems = append(problems, l.takeGiven(setting, sources))
 	}
-	problems = append(problems, l.takeFile())
+	problems = append(problems, takeFile(l))
 	for _, setting := range Table {
 		v, ok := l.values[setting.Name]
 		if !ok {

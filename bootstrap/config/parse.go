@@ -39,7 +39,8 @@ func SplitList(text string) []string {
 
 func parseText(text string) (string, error) { return text, nil }
 
-func parseChoices(choices ...string) func(string) ([]string, error) {
+// ParseChoices makes a parser for a list of the given words. It sorts them.
+func ParseChoices(choices ...string) func(string) ([]string, error) {
 	return func(text string) ([]string, error) {
 		items := SplitList(strings.ToLower(text))
 		for _, item := range items {
@@ -54,7 +55,7 @@ func parseChoices(choices ...string) func(string) ([]string, error) {
 
 func parseRoles(text string) (Roles, error) {
 	text = strings.ReplaceAll(strings.ToLower(text), "kubernetes-", "")
-	names, err := parseChoices(string(Master), string(Pool), string(PoolVSphere))(text)
+	names, err := ParseChoices(string(Master), string(Pool), string(PoolVSphere))(text)
 	var roles Roles
 	for _, name := range names {
 		roles = append(roles, Role(name))

@@ -82,7 +82,7 @@ var Table = []Setting{
 	{Name: "vxlan-group", Default: "239.0.0.42", Usage: "the multicast `ADDRESS` of machines that are in no cluster",
 		set: into(func(s *Settings) *address { return &s.VXLANGroup }, parseGroup)},
 	{Name: "disable-addons", Form: List, Usage: "built-in addons to leave out, by `NAME`: coredns",
-		set: into(func(s *Settings) *[]string { return &s.DisableAddons }, parseChoices("coredns"))},
+		set: into(func(s *Settings) *[]string { return &s.DisableAddons }, ParseChoices("coredns"))},
 
 	{Name: "cluster-range", Shared: true, Default: "10.240.0.0/16", Usage: "all pod addresses, `CIDR`",
 		set: into(func(s *Settings) *prefix { return &s.Cluster.Range }, parseRange(8, NodeRangeBits))},

@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os/user"
 
 	"bootstrap/bootstrap"
@@ -19,18 +20,12 @@ func (u SystemUser) Check(context.Context) (*bootstrap.Change, error) {
 	if _, err := user.Lookup(u.Name); !errors.As(err, new(user.UnknownUserError)) {
 		return nil, err
 	}
-	group := "--user-group"
-	if _, err := user.LookupGroup(u.Name); err == nil {
-		group = "--gid=" + u.Name
-	}
-	return &bootstrap.Change{
-		Summary: "create",
-		Makes:   bootstrap.Thing{Kind: bootstrap.KindUser, Name: u.Name},
-		Do: func(ctx context.Context) error {
-			// Never interrupted: it rewrites four files that must agree.
-			_, err := Command(context.WithoutCancel(ctx), "useradd", "--system", group, "--no-create-home",
-				"--home-dir", u.Home, "--shell", "/usr/sbin/nologin", u.Name)
-			return err
-		},
-	}, nil
+	return &bootstrap.Change{Summary: "create", Makes: bootstrap.Thing{Kind: bootstrap.KindUser, Name: u.Name}, Do: u.create}, nil
+}
+
+func (u SystemUser) create(ctx context.Context) error {
+	ctx = context.WithoutCancel(ctx) // the tool rewrites four files that must agree
+	// A minimal image has systemd's tool and may lack useradd. Its default shell is nologin.
+	_, err := Command(ctx, "systemd-sysusers", "--inline", fmt.Sprintf("u %s - - %s", u.Name, u.Home))
+	return err
 }

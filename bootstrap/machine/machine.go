@@ -29,6 +29,10 @@ type Machine struct {
 	// NICName is kept so that the choice does not change when, say, DNS is down.
 	NICName string   `json:"nic"`
 	NIC     host.NIC `json:"-"`
+	// RangesAreGuessed is true on a node that has yet to learn the cluster's settings from its master.
+	RangesAreGuessed bool `json:"-"`
+	// Phases names the phases of this run.
+	Phases []string `json:"-"`
 	// Input is how the settings were given. Only a run has it; the services don't.
 	Input *config.Loaded `json:"-"`
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"log/slog"
 	"sync"
 
 	"bootstrap/bootstrap"
@@ -38,4 +39,14 @@ func (l *Ledger) Record(thing bootstrap.Thing) error {
 	}
 	l.things.Store(thing, true)
 	return nil
+}
+
+// ServiceRunner is the runner of a service, which logs each change that it makes.
+func ServiceRunner() (bootstrap.Runner, error) {
+	ledger, err := OpenLedger(Owned)
+	return bootstrap.Runner{Ledger: ledger, Report: func(event bootstrap.Event) {
+		if event.Outcome != bootstrap.Unchanged {
+			slog.Info(event.ID + ": " + event.Detail)
+		}
+	}}, err
 }

@@ -1,0 +1,176 @@
+// Package cli is the command line: flags on either side of a subcommand, and exit codes.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	urfave "github.com/urfave/cli/v2"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/config"
+)
+
+// The exit codes.
+const (
+	exitFailed  = 1
+	exitRefused = 2
+)
+
+// A Flag is a flag that is no setting.
+type Flag struct {
+	Name, Usage string
+	Form        config.Form
+}
+
+// DryRun is taken by every command that can honour it.
+var DryRun = Flag{Name: "dry-run", Form: config.Switch, Usage: "print what would change, and change nothing"}
+
+// A Command is the program itself, or one of its subcommands.
+type Command struct {
+	Name, Usage, Help string
+	// Flags and Settings are what it takes. Any other flag is refused, and not silently ignored.
+	Flags    []Flag
+	Settings []string
+	Run      func(context.Context, Call) error
+}
+
+// Main runs the program, and returns its exit code.
+func Main(root Command, subcommands ...Command) int {
+	syscall.Umask(0o022)           // services must be able to enter the folders that we make
+	signal.Ignore(syscall.SIGPIPE) // a run goes on when whoever reads its progress is gone
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	return execute(ctx, os.Args, os.Stdout, os.Stderr, root, subcommands)
+}
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root Command, subcommands []Command) int {
+	app := &urfave.App{
+		Name: root.Name, Usage: root.Usage, Description: root.Help, Version: bootstrap.Version,
+		UsageText: root.Name + " [flags]\n" + root.Name + " COMMAND [flags]",
+		Writer:    stdout, ErrWriter: stderr,
+		Flags:                     root.flags(subcommands),
+		Action:                    root.action(subcommands),
+		OnUsageError:              usageError,
+		ExitErrHandler:            func(*urfave.Context, error) {}, // it would exit with the code of a failed child
+		DisableSliceFlagSeparator: true,
+	}
+	for _, sub := range subcommands {
+		app.Commands = append(app.Commands, &urfave.Command{
+			Name: sub.Name, Usage: sub.Usage, Description: sub.Help, HideHelpCommand: true,
+			Flags: sub.flags([]Command{root}), Action: sub.action(nil), OnUsageError: usageError,
+		})
+	}
+	err := app.RunContext(ctx, args)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintf(stderr, "%s: %s\n", root.Name, strings.ReplaceAll(err.Error(), "\n", "\n  "))
+	if bootstrap.IsRefusal(err) {
+		return exitRefused
+	}
+	return exitFailed
+}
+
+func usageError(c *urfave.Context, err error, _ bool) error {
+	return bootstrap.Refuse("%w; see `%s --help`", err, c.Command.HelpName)
+}
+
+// own is every flag that the command takes.
+func (c Command) own() []Flag {
+	flags := slices.Clone(c.Flags)
+	for _, setting := range config.Table {
+		if slices.Contains(c.Settings, setting.Name) {
+			usage := setting.Usage
+			if setting.Default != "" {
+				usage += " (default: " + setting.Default + ")"
+			}
+			if setting.OldEnv != "" {
+				usage += " [$" + setting.OldEnv + "]"
+			}
+			flags = append(flags, Flag{setting.Name, usage, setting.Form})
+		}
+	}
+	return flags
+}
+
+// flags also defines the flags of others, hidden, so that a flag can stand on either side of a subcommand.
+func (c Command) flags(others []Command) (flags []urfave.Flag) {
+	defined := map[string]bool{}
+	for i, command := range append([]Command{c}, others...) {
+		for _, flag := range command.own() {
+			switch hidden := i > 0; {
+			case defined[flag.Name]:
+			case flag.Form == config.Switch:
+				flags = append(flags, &urfave.BoolFlag{Name: flag.Name, Usage: flag.Usage, Hidden: hidden, DisableDefaultText: true})
+			case flag.Form == config.List:
+				flags = append(flags, &urfave.StringSliceFlag{Name: flag.Name, Usage: flag.Usage, Hidden: hidden})
+			default:
+				flags = append(flags, &urfave.StringFlag{Name: flag.Name, Usage: flag.Usage, Hidden: hidden})
+			}
+			defined[flag.Name] = true
+		}
+	}
+	return flags
+}
+
+func (c Command) action(subcommands []Command) urfave.ActionFunc {
+	return func(context *urfave.Context) error {
+		// Parsing stops at the first argument, so any flag after a stray one would be lost.
+		if context.Args().Present() {
+			return strayArgument(context, subcommands)
+		}
+		call, err := c.call(context)
+		if err != nil {
+			return err
+		}
+		return c.Run(context.Context, call)
+	}
+}
+
+func strayArgument(context *urfave.Context, subcommands []Command) error {
+	argument := context.Args().First()
+	if id, _, looksLikeToken := strings.Cut(argument, "."); looksLikeToken && len(id) == 6 {
+		argument = id + ".…"
+	}
+	if len(subcommands) == 0 {
+		return bootstrap.Refuse("unexpected argument %q; see `%s --help`", argument, context.Command.HelpName)
+	}
+	names := make([]string, len(subcommands))
+	for i, sub := range subcommands {
+		names[i] = sub.Name
+	}
+	return bootstrap.Refuse("unknown command %q; the commands are %s", argument, strings.Join(names, ", "))
+}
+
+// call gathers the flags from both sides of the subcommand. urfave alone lets the nearer definition win
+// even when it is unset, which would make `--dry-run addons` a real run.
+func (c Command) call(context *urfave.Context) (Call, error) {
+	call := Call{flags: config.Texts{}, Stdout: context.App.Writer, Stderr: context.App.ErrWriter}
+	own := c.own()
+	var problems []error
+	for _, level := range slices.Backward(context.Lineage()) {
+		if level.Command == nil {
+			continue
+		}
+		for _, name := range level.LocalFlagNames() {
+			i := slices.IndexFunc(own, func(flag Flag) bool { return flag.Name == name })
+			switch {
+			case i < 0:
+				problems = append(problems, bootstrap.Refuse("--%s does not apply to `%s`", name, context.Command.HelpName))
+			case own[i].Form == config.List:
+				call.flags[name] = strings.Trim(call.flags[name]+","+strings.Join(level.StringSlice(name), ","), ",")
+			default:
+				call.flags[name] = level.String(name)
+			}
+		}
+	}
+	return call, errors.Join(problems...)
+}

@@ -1,0 +1,189 @@
+// Package setup is a run of bootstrap: it vets the machine, joins the cluster and applies the phases.
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/cluster"
+	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/state"
+)
+
+// A Phase is a function from the machine to resources.
+type Phase struct {
+	Name string
+	Plan func(*machine.Machine) bootstrap.Resource
+	// Vet, if set, refuses a machine or settings that the phase cannot serve. It changes nothing.
+	Vet func(context.Context, *machine.Machine) error
+	// NeedsCluster makes a node join first.
+	NeedsCluster bool
+	// Lock, if set, is held while the phase runs, because the agent applies the same resources.
+	Lock string
+}
+
+// A Request is one invocation.
+type Request struct {
+	Phases []Phase
+	DryRun bool
+	// Verbose lists in a dry run also what is as it should be.
+	Verbose bool
+	// Given is the flags and the environment.
+	Given config.Sources
+	// Progress takes the steps, and Output what a dry run finds.
+	Progress, Output io.Writer
+}
+
+// remembered is what flags and the environment gave earlier runs.
+const remembered = state.File[config.Texts](state.Dir + "/remembered.json")
+
+// run is a Request under way.
+type run struct {
+	Request
+	*target
+	ledger  bootstrap.Ledger
+	printer *printer
+}
+
+// Run carries out the request. An error made by bootstrap.Refuse means that nothing was changed.
+func Run(ctx context.Context, request Request) error {
+	r := &run{Request: request, printer: newPrinter(request.Progress)}
+	if err := r.load(); err != nil {
+		return err
+	}
+	ctx, cancel := WithTimeout(ctx, r.machine.Timeout)
+	defer cancel()
+	if !r.DryRun {
+		unlock, err := r.lock(ctx)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+	}
+	for _, note := range r.machine.Input.Notes {
+		r.printer.line("note", note)
+	}
+	if err := r.vet(ctx); err != nil {
+		return err
+	}
+	found, err := r.look(ctx)
+	switch {
+	case err != nil:
+		return err
+	case r.DryRun:
+		return found.print(r.Output, r.Verbose)
+	}
+	if err := r.apply(ctx, found); err != nil {
+		return errors.New(err.Error()) // things may have changed by now, so it no longer counts as a refusal
+	}
+	return nil
+}
+
+func (r *run) needsCluster() bool {
+	return slices.ContainsFunc(r.Phases, func(p Phase) bool { return p.NeedsCluster })
+}
+
+func (r *run) load() (err error) {
+	if r.target, err = loadTarget(r.Given, r.needsCluster()); err != nil {
+		return err
+	}
+	for _, phase := range r.Phases {
+		r.machine.Phases = append(r.machine.Phases, phase.Name)
+	}
+	r.ledger, err = state.OpenLedger(state.Owned)
+	return err
+}
+
+// lock keeps other runs out, and then reads what the one before has left.
+func (r *run) lock(ctx context.Context) (func(), error) {
+	if err := RequireRoot(); err != nil {
+		return nil, err
+	}
+	unlock, err := host.Lock(bootstrap.WithProgress(ctx, func(reason string) { r.printer.line("waiting", reason) }), state.RunLock)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.load(); err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+func (r *run) vet(ctx context.Context) error {
+	if err := r.machine.ChooseNIC(ctx); err != nil {
+		return err
+	}
+	var problems []error
+	if r.needsCluster() {
+		problems = append(problems, r.machine.CheckMasterName(ctx))
+	}
+	for _, phase := range r.Phases {
+		if phase.Vet != nil {
+			problems = append(problems, phase.Vet(ctx, r.machine))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// join is the step before the phases. It is empty where there is nothing to join.
+func (r *run) join() Phase {
+	return Phase{Name: "join", Plan: func(m *machine.Machine) bootstrap.Resource {
+		if m.IsMaster() || !r.needsCluster() {
+			return bootstrap.Sequence()
+		}
+		return cluster.Join(m, r.established, r.vet)
+	}}
+}
+
+func (r *run) apply(ctx context.Context, found findings) error {
+	if err := remembered.Save(ctx, r.machine.Input.Remember); err != nil {
+		return err
+	}
+	if found.pending("join") {
+		if err := r.applyPhase(ctx, r.join()); err != nil {
+			if ctx.Err() == nil { // turned away, not interrupted: the next run must not inherit what was refused
+				err = errors.Join(err, remembered.Save(ctx, r.rememberedBefore))
+			}
+			return err
+		}
+	}
+	if slices.ContainsFunc(r.Phases, func(p Phase) bool { return p.NeedsCluster || p.Lock != "" }) {
+		if err := r.machine.Save(ctx); err != nil {
+			return err
+		}
+	}
+	// A phase that was in order stays so unless one before it changes something.
+	due := found.pending("join")
+	for _, phase := range r.Phases {
+		if due = due || found.pending(phase.Name); due {
+			if err := r.applyPhase(ctx, phase); err != nil {
+				return err
+			}
+		}
+	}
+	r.printer.finish(r.machine, r.needsCluster())
+	return nil
+}
+
+func (r *run) applyPhase(ctx context.Context, phase Phase) error {
+	if phase.Lock != "" {
+		unlock, err := host.Lock(ctx, phase.Lock)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+	}
+	r.printer.brief = phase.NeedsCluster && !r.established
+	runner := bootstrap.Runner{Ledger: r.ledger, Report: func(event bootstrap.Event) { r.printer.event(phase.Name, event) }}
+	if err := runner.Run(ctx, phase.Plan(r.machine)); err != nil {
+		return fmt.Errorf("%s: %w", phase.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/machine"
+)
+
+// target is the machine as the settings want it, and what it was before.
+type target struct {
+	machine *machine.Machine
+	// established is whether it belongs to a cluster already.
+	established      bool
+	rememberedBefore config.Texts
+}
+
+func loadTarget(sources config.Sources, setsUp bool) (*target, error) {
+	before, _, err := machine.Stored.Load()
+	if err == nil {
+		sources.Remembered, _, err = remembered.Load()
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, errors.Join(RequireRoot(), err)
+	} else if err != nil {
+		return nil, err
+	}
+	input, err := config.Load(sources)
+	if err != nil {
+		return nil, err
+	}
+	situation := config.Situation{SetsUp: setsUp}
+	if situation.Hostname, err = os.Hostname(); err != nil {
+		return nil, err
+	}
+	if before.InCluster {
+		situation.Established = &before.Settings
+	}
+	if err := input.Complete(situation); err != nil {
+		return nil, err
+	}
+	m := &machine.Machine{Settings: input.Settings, Input: input, InCluster: setsUp || before.InCluster, NICName: before.NICName}
+	if m.IsMaster() && !m.PodRange.IsValid() {
+		m.PodRange = m.Cluster.NumberedRange(0)
+	}
+	m.RangesAreGuessed = setsUp && !before.InCluster && !m.PodRange.IsValid()
+	return &target{m, before.InCluster, sources.Remembered}, nil
+}
+
+// RequireRoot refuses any other user.
+func RequireRoot() error {
+	if os.Geteuid() != 0 {
+		return bootstrap.Refuse("this needs root; run it with sudo")
+	}
+	return nil
+}
+
+// WithTimeout bounds a command, with a cause that names the setting.
+func WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("gave up after %s (--timeout)", timeout))
+}

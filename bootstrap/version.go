@@ -1,0 +1,4 @@
+package bootstrap
+
+// Version is set by the build.
+var Version = "dev"

@@ -1,0 +1,95 @@
+// Package network is the second phase: the pods' bridge, its tunnel to other machines, routes, packet
+// rules and the CNI file. The agent keeps all of it up with the same resources.
+package network
+
+import (
+	"context"
+	"net"
+	"net/netip"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/state"
+)
+
+// Lock is held while the network is changed, by a run or by the agent.
+const Lock = state.RunDir + "/network.lock"
+
+// tunnelOverhead is the outer IPv4, UDP and VXLAN headers, and the inner Ethernet header.
+const tunnelOverhead = 20 + 8 + 8 + 14
+
+// layout is what this machine's network should be.
+type layout struct {
+	*machine.Machine
+	peers []Peer
+}
+
+// Plan is the network phase. In a cluster it uses the peers that the agent last saw.
+func Plan(m *machine.Machine) bootstrap.Resource {
+	return bootstrap.Later("peers", func(context.Context) ([]bootstrap.Resource, error) {
+		peers, err := loadPeers()
+		return layout{m, peers.usable(m)}.resources(), err
+	})
+}
+
+func (l layout) resources() []bootstrap.Resource {
+	return []bootstrap.Resource{
+		host.Module{Name: "br_netfilter", Proof: "/proc/sys/net/bridge"},
+		l.rules(), // first, so that the tunnel is never open
+		l.bridge(),
+		l.bridgeAddress(),
+		l.tunnel(),
+		bootstrap.Sequence(asResources(sysctls)...),
+		l.paths(),
+		l.cniFile(), // last: with it, the node turns Ready and pods start
+	}
+}
+
+var sysctls = []host.Sysctl{
+	{Key: "net/ipv4/ip_forward", Value: "1"},
+	// Or a Service's reply from a pod on the same bridge would skip the address translation.
+	{Key: "net/bridge/bridge-nf-call-iptables", Value: "1"},
+	// Traffic for other nodes leaves by the bridge that it came in on, which is no reason to redirect a
+	// pod. The kernel redirects if either value is set, so other NICs keep their own behaviour.
+	{Key: "net/ipv4/conf/all/send_redirects", Value: "0"},
+	{Key: "net/ipv4/conf/" + machine.Bridge + "/send_redirects", Value: "0"},
+}
+
+func asResources[T bootstrap.Resource](items []T) []bootstrap.Resource {
+	resources := make([]bootstrap.Resource, len(items))
+	for i, item := range items {
+		resources[i] = item
+	}
+	return resources
+}
+
+// mtu is the largest packet that a pod may send.
+func (l layout) mtu() int { return l.NIC.MTU - tunnelOverhead }
+
+// gateway is the address of the bridge of the machine that has podRange.
+func gateway(podRange netip.Prefix) netip.Addr { return podRange.Addr().Next() }
+
+type mac [6]byte
+
+func (m mac) hardware() net.HardwareAddr { return m[:] }
+func (m mac) String() string             { return m.hardware().String() }
+
+// MAC addresses follow from IP addresses. So peers know them without being told, and they are the same
+// after a reboot or a repair.
+func macOf(kind byte, address netip.Addr) mac {
+	const locallyAdministered = 0x02
+	ip := address.As4()
+	return mac{locallyAdministered, kind, ip[0], ip[1], ip[2], ip[3]}
+}
+
+func bridgeMAC(address netip.Addr) mac { return macOf(0xcb, address) }
+func tunnelMAC(address netip.Addr) mac { return macOf(0x2a, address) }
+
+// macSeed is an address that only this machine has.
+func (l layout) macSeed() netip.Addr {
+	if l.PodRange.IsValid() {
+		return gateway(l.PodRange)
+	}
+	return l.Address()
+}

@@ -1,0 +1,100 @@
+package units
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/cluster"
+	"bootstrap/bootstrap/kube"
+	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/pki"
+	"bootstrap/units/artifact"
+)
+
+const (
+	encryptionConfig        = kube.PKIDir + "/encryption.yaml"
+	serviceAccountPublicKey = kube.PKIDir + "/sa.pub"
+	frontProxyClient        = "front-proxy-client"
+)
+
+func apiserver(m *machine.Machine) Component {
+	c := Component{
+		Name: "apiserver", Description: "Kubernetes API server",
+		Programs: []artifact.Program{program(artifact.Kubernetes, "kube-apiserver", "apiserver")},
+		OwnUser:  true, Notifies: true,
+		After:   []string{"etcd"},
+		Ports:   []int{kube.Port},
+		Healthy: func(ctx context.Context) error { return apiIsReady(ctx, m) },
+		Then:    []bootstrap.Resource{cluster.Publish(m)},
+	}
+	c.Files = []bootstrap.Resource{
+		pki.Secret(encryptionConfig, c.Name, newEncryptionConfig),
+		pki.Derived(serviceAccountPublicKey, 0o644, "", serviceAccountKey, pki.EncodePublicKey),
+	}
+	c.flag("advertise-address", m.Address().String())
+	c.flag("secure-port", strconv.Itoa(kube.Port))
+	c.flag("service-cluster-ip-range", m.Cluster.ServiceRange.String())
+	c.flag("allow-privileged", "true")
+	c.flag("profiling", "false")
+	hosts := append(m.Cluster.APINames(), "127.0.0.1", m.Cluster.APIServiceIP().String(), m.Address().String(), m.NodeName, m.Master, m.Cluster.APIAddress)
+	c.pairFlags("tls-cert-file", "tls-private-key-file", clusterPair("apiserver", pki.Subject{Name: "kube-apiserver", Hosts: hosts}))
+
+	c.flag("authorization-mode", "Node,RBAC")
+	c.flag("enable-admission-plugins", "NodeRestriction")
+	c.flag("enable-bootstrap-token-auth", "true")
+	c.fileFlag("client-ca-file", kube.CACert)
+	c.flag("service-account-issuer", "https://kubernetes.default.svc."+m.Cluster.DNSDomain)
+	c.fileFlag("service-account-key-file", serviceAccountPublicKey)
+	c.fileFlag("service-account-signing-key-file", serviceAccountKey)
+
+	c.flag("etcd-servers", etcdClientURL)
+	c.fileFlag("etcd-cafile", etcdCA.Cert())
+	c.pairFlags("etcd-certfile", "etcd-keyfile",
+		pki.Pair{Path: kube.PKIDir + "/apiserver-etcd-client", CA: etcdCA, Subject: pki.Subject{Name: "kube-apiserver-etcd-client"}})
+	c.fileFlag("encryption-provider-config", encryptionConfig)
+
+	c.flag("kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname")
+	c.fileFlag("kubelet-certificate-authority", kube.CACert)
+	c.pairFlags("kubelet-client-certificate", "kubelet-client-key", clusterPair("apiserver-kubelet-client", pki.Subject{Name: cluster.KubeletClient}))
+
+	c.fileFlag("requestheader-client-ca-file", frontProxyCA.Cert())
+	c.flag("requestheader-allowed-names", frontProxyClient)
+	c.flag("requestheader-username-headers", "X-Remote-User")
+	c.flag("requestheader-group-headers", "X-Remote-Group")
+	c.flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
+	c.pairFlags("proxy-client-cert-file", "proxy-client-key-file",
+		pki.Pair{Path: kube.PKIDir + "/" + frontProxyClient, CA: frontProxyCA, Subject: pki.Subject{Name: frontProxyClient}})
+	return c
+}
+
+// newEncryptionConfig uses secretbox, whose key, unlike AES-GCM's, does not wear out with use.
+func newEncryptionConfig() ([]byte, error) {
+	key := make([]byte, 32)
+	_, err := rand.Read(key)
+	return fmt.Appendf(nil, `apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources:
+  - resources: [secrets]
+    providers:
+      - secretbox:
+          keys:
+            - {name: key1, secret: %q}
+`, base64.StdEncoding.EncodeToString(key)), err
+}
+
+func apiIsReady(ctx context.Context, m *machine.Machine) error {
+	return m.WithClient(func(client *kube.Client) error {
+		report, err := client.Text(ctx, "/readyz")
+		for line := range strings.Lines(report) {
+			if failed, ok := strings.CutPrefix(line, "[-]"); ok {
+				return bootstrap.NotYetf("its check %s has not passed", strings.Fields(failed)[0])
+			}
+		}
+		return bootstrap.NotYet(err)
+	})
+}

@@ -1,0 +1,85 @@
+// Package units is the third phase: it installs the components that a machine's roles call for, and runs
+// them as services.
+package units
+
+import (
+	"context"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/pki"
+	"bootstrap/units/artifact"
+)
+
+const binDir = "/usr/local/bin/"
+
+// A Component is one service, with everything that it needs. Its program is binDir + Name.
+type Component struct {
+	Name, Description string
+	// Programs is empty for a service that bootstrap itself runs.
+	Programs []artifact.Program
+	// Command is the subcommand, for such a service.
+	Command string
+	Flags   []string
+
+	// OwnUser runs it as the system user Name, not as root.
+	OwnUser bool
+	// Notifies says that it tells the init system when it is ready.
+	Notifies bool
+	// HoldsContainers says that stopping it must leave its children running.
+	HoldsContainers bool
+	// After names the services that are started before it, if this machine has them.
+	After []string
+	// Ports is the TCP ports that it listens on.
+	Ports []int
+
+	// Files is its configuration.
+	Files []bootstrap.Resource
+	// Certificates is what the agent renews.
+	Certificates []bootstrap.Resource
+	// Reads lists the files that it reads once: it restarts when one of them changes.
+	Reads []string
+
+	// Healthy returns NotYet until the service works. Without it, running is enough.
+	Healthy func(ctx context.Context) error
+	// Then is applied once the service is healthy, and before those that come After it start.
+	Then []bootstrap.Resource
+}
+
+// A definition describes a component for one machine.
+type definition func(*machine.Machine) Component
+
+func (c Component) home() string { return "/var/" + c.Name }
+
+func (c Component) user() string {
+	if c.OwnUser {
+		return c.Name
+	}
+	return ""
+}
+
+// flag adds --name=value.
+func (c *Component) flag(name, value string) { c.Flags = append(c.Flags, "--"+name+"="+value) }
+
+// fileFlag adds a flag that names a file, which the service thereby reads.
+func (c *Component) fileFlag(name, path string) {
+	c.flag(name, path)
+	c.Reads = append(c.Reads, path)
+}
+
+// pairFlags gives the service a certificate and a key of its own.
+func (c *Component) pairFlags(certFlag, keyFlag string, pair pki.Pair) {
+	pair.Owner = c.user()
+	c.Certificates = append(c.Certificates, pair.Resource())
+	c.fileFlag(certFlag, pair.Cert())
+	c.fileFlag(keyFlag, pair.Key())
+}
+
+// program is a release's bin/file, run by its own name and by any others.
+func program(release artifact.Release, file string, otherNames ...string) artifact.Program {
+	links := []string{binDir + file}
+	for _, name := range otherNames {
+		links = append(links, binDir+name)
+	}
+	return artifact.Program{Release: release, File: "bin/" + file, Links: links}
+}

@@ -1,0 +1,61 @@
+package units
+
+import (
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/cluster"
+	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/machine"
+	"bootstrap/units/artifact"
+)
+
+func artifactsOf(m *machine.Machine) artifact.Folder {
+	return artifact.Folder{Path: m.Artifacts, Optional: m.Input == nil || m.Input.Remembered("artifacts")}
+}
+
+// Plan is the units phase. Each component is a chain of its own, which waits only for what it needs.
+func Plan(m *machine.Machine) bootstrap.Resource {
+	components := componentsOf(m)
+	var users, units []bootstrap.Resource
+	for _, c := range components {
+		if c.OwnUser {
+			users = append(users, host.SystemUser{Name: c.Name, Home: c.home()}, host.Folder{Path: c.home(), Mode: 0o700, Owner: c.Name})
+		}
+		units = append(units, unitFiles(c))
+	}
+	keys := bootstrap.Shared(append(users, clusterKeys(m)...)...)
+	loaded := bootstrap.Shared(bootstrap.Sequence(base(m)...), bootstrap.Parallel(units...), loadUnits(components))
+
+	var chains []bootstrap.Resource
+	running := map[string]bootstrap.Resource{}
+	for _, c := range components {
+		prepared := []bootstrap.Resource{
+			programs(m, c), loaded,
+			bootstrap.Sequence(keys, bootstrap.Sequence(c.Files...), bootstrap.Sequence(c.Certificates...)),
+		}
+		for _, name := range c.After {
+			if earlier, ok := running[name]; ok {
+				prepared = append(prepared, earlier)
+			}
+		}
+		running[c.Name] = bootstrap.Shared(bootstrap.Parallel(prepared...), run(c), bootstrap.Parallel(c.Then...))
+		chains = append(chains, running[c.Name])
+	}
+	chains = append(chains, tools(m), bootstrap.Sequence(running["containerd"], images(m)))
+	return bootstrap.Sequence(bootstrap.Parallel(chains...), cluster.NodeReady(m))
+}
+
+// Service is one more component, for a later phase.
+func Service(m *machine.Machine, c Component) bootstrap.Resource {
+	return bootstrap.Sequence(programs(m, c), bootstrap.Sequence(c.Files...), unitFiles(c), loadUnits([]Component{c}), run(c))
+}
+
+func programs(m *machine.Machine, c Component) bootstrap.Resource {
+	if len(c.Programs) == 0 {
+		return artifact.InstallSelf(binDir + c.Name)
+	}
+	installs := make([]bootstrap.Resource, len(c.Programs))
+	for i, p := range c.Programs {
+		installs[i] = artifactsOf(m).Install(p)
+	}
+	return bootstrap.Sequence(installs...)
+}
