@@ -1,6 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 
-.PHONY: build test demo demo-down bench lint
+.PHONY: build test demo bench lint
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X bootstrap/bootstrap.Version=$(VERSION)' -o bin/bootstrap .
@@ -8,13 +8,10 @@ build:
 # One package at a time: several start real API servers, and the lab wants the cores to itself.
 test: build
 	scripts/lab/prepare
-	go test -p 1 -count 1 -timeout 25m ./...
+	CGO_ENABLED=0 go test -trimpath -p 1 -count 1 -timeout 25m ./...
 
 demo: build
 	scripts/lab/demo
-
-demo-down:
-	LAB=demo scripts/lab/hosts down
 
 bench: build
 	scripts/lab/bench
