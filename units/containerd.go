@@ -18,7 +18,7 @@ const (
 	pauseImage       = "registry.k8s.io/pause:3.10.1"
 )
 
-func containerd(*machine.Machine) Component {
+func containerd(m *machine.Machine) Component {
 	c := Component{
 		Name: "containerd", Description: "containerd, the container runtime",
 		Programs: []artifact.Program{
@@ -28,6 +28,7 @@ func containerd(*machine.Machine) Component {
 			program(artifact.Runc, "runc"),
 		},
 		Notifies: true, HoldsContainers: true,
+		Then: []bootstrap.Resource{images(m)}, // before the kubelet, which would try to pull them
 		Healthy: func(ctx context.Context) error {
 			conn, err := new(net.Dialer).DialContext(ctx, "unix", containerdSocket)
 			if err != nil {

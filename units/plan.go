@@ -40,7 +40,10 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 		running[c.Name] = bootstrap.Shared(bootstrap.Parallel(prepared...), run(c), bootstrap.Parallel(c.Then...))
 		chains = append(chains, running[c.Name])
 	}
-	chains = append(chains, tools(m), bootstrap.Sequence(running["containerd"], images(m)))
+	chains = append(chains, tools(m))
+	if !m.IsMaster() {
+		chains = append(chains, cluster.OwnNode(m))
+	}
 	return bootstrap.Sequence(bootstrap.Parallel(chains...), cluster.NodeReady(m))
 }
 

@@ -74,6 +74,9 @@ func newNode(name string, c claim, podRange netip.Prefix, cluster config.Cluster
 		Type: nodeType,
 		Meta: kube.Meta{Name: name, Annotations: map[string]string{AddressKey: c.Address.String(), WayKey: string(c.Way)}},
 		Spec: kube.NodeSpec{PodCIDR: podRange, Taints: slices.Clone(c.Taints)},
+		// A starting kubelet reports at once only if it finds a condition to update.
+		Status: kube.NodeStatus{Conditions: kube.Conditions{
+			{Type: "Ready", Status: "False", Reason: "Joining", Message: "the kubelet has not reported yet"}}},
 	}
 	if cluster.ExternalCloud {
 		node.Spec.Taints = append(node.Spec.Taints,
@@ -143,14 +146,10 @@ func NodeReady(m *machine.Machine) bootstrap.Resource {
 	return bootstrap.Await("node "+m.NodeName+" is Ready", func(ctx context.Context) error {
 		return m.WithClient(func(client *kube.Client) error {
 			node, err := kube.Get[kube.Node](ctx, client, nodePath(m.NodeName))
-			switch ready := node.Status.Conditions.Find("Ready"); {
-			case err != nil || ready.True():
-				return err
-			case ready.Type == "":
-				return bootstrap.NotYetf("the kubelet has not reported yet")
-			default:
+			if ready := node.Status.Conditions.Find("Ready"); err == nil && !ready.True() {
 				return bootstrap.NotYetf("%s", ready.Message)
 			}
+			return err
 		})
 	})
 }

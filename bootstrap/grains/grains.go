@@ -2,13 +2,10 @@
 package grains
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -36,7 +33,7 @@ type grains struct {
 	PodRange    string   `yaml:"cbr-cidr,omitempty"`
 	MinionIP    string   `yaml:"minion_ip"`
 	EtcdServers string   `yaml:"etcd_servers,omitempty"`
-	Cloud       string   `yaml:"cloud,omitempty"`
+	Cloud       string   `yaml:"cloud,omitempty"` // last: see saltFile
 }
 
 // Plan is the grains phase.
@@ -69,6 +66,9 @@ func saltFile[T masterConf | grainsConf](path string, ours T) bootstrap.Resource
 		if err := wanted.Encode(ours); err != nil {
 			return nil, err
 		}
+		if own := lookup(&wanted, "grains"); own != nil && lookup(own, "cloud") != nil {
+			own.Content[len(own.Content)-2].HeadComment = optionalMark
+		}
 		var changed bool
 		if file.Content, changed, err = mergeText(existing, &wanted); err != nil {
 			return nil, bootstrap.Refuse("%s: %w; mend or remove the file", path, err)
@@ -78,65 +78,4 @@ func saltFile[T masterConf | grainsConf](path string, ours T) bootstrap.Resource
 		}
 		return file.Check(ctx)
 	})
-}
-
-func mergeText(existing []byte, wanted *yaml.Node) (text []byte, changed bool, err error) {
-	var document yaml.Node
-	if err := yaml.Unmarshal(existing, &document); err != nil {
-		return nil, false, err
-	}
-	var out bytes.Buffer
-	if document.IsZero() { // nothing but comments, which the parser drops
-		if comments := bytes.TrimSpace(existing); len(comments) > 0 {
-			fmt.Fprintf(&out, "%s\n", comments)
-		}
-		document = yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
-	}
-	if changed, err = merge(document.Content[0], wanted); err != nil || len(document.Content[0].Content) == 0 {
-		return out.Bytes(), changed, err
-	}
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	err = errors.Join(encoder.Encode(&document), encoder.Close())
-	return out.Bytes(), changed, err
-}
-
-// merge sets the keys of the mapping wanted in the mapping found.
-func merge(found, wanted *yaml.Node) (changed bool, err error) {
-	if found.ShortTag() == "!!null" {
-		*found = yaml.Node{Kind: yaml.MappingNode}
-	}
-	if found.Kind != yaml.MappingNode {
-		return false, fmt.Errorf("line %d: expected keys with values", found.Line)
-	}
-	for i := 0; i < len(wanted.Content); i += 2 {
-		key, want := wanted.Content[i], wanted.Content[i+1]
-		switch have := lookup(found, key.Value); {
-		case have == nil:
-			found.Content, changed = append(found.Content, key, want), true
-		case want.Kind == yaml.MappingNode:
-			inner, err := merge(have, want)
-			if err != nil {
-				return false, err
-			}
-			changed = changed || inner
-		case !same(have, want):
-			*have, changed = *want, true
-		}
-	}
-	return changed, nil
-}
-
-// lookup finds the last value of a key, which is the one that Salt uses.
-func lookup(mapping *yaml.Node, key string) *yaml.Node {
-	for i := len(mapping.Content) - 2; i >= 0; i -= 2 {
-		if mapping.Content[i].Value == key {
-			return mapping.Content[i+1]
-		}
-	}
-	return nil
-}
-
-func same(a, b *yaml.Node) bool {
-	return a.Kind == b.Kind && a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, same)
 }

@@ -73,8 +73,8 @@ func Follow[T any](ctx context.Context, c *Client, path string, follower Followe
 			for err == nil {
 				version, err = watch(ctx, c, path, version, follower.Change)
 			}
-			if time.Since(began) > requestTimeout {
-				return nil
+			if ctx.Err() != nil || time.Since(began) > requestTimeout {
+				return nil //nolint:nilerr // the loop lists again, or ends
 			}
 			return bootstrap.NotYet(err)
 		})

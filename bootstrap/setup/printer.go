@@ -16,7 +16,7 @@ type printer struct {
 	changes int
 	// brief leaves out single files: a first run makes over a hundred, and --dry-run lists them.
 	brief bool
-	noted   map[string]bool
+	noted map[string]bool
 }
 
 const noticeable = time.Second
