@@ -27,7 +27,7 @@ const (
 
 // keepApplied applies t's object if it differs from the cluster's and its time has come.
 func (m *manager) keepApplied(ctx context.Context, t *task, othersFirst bool) {
-	if t.cancel != nil || (t.state == Failed && t.tried) || (m.Once && t.state == Applied) || (m.DryRun && t.tried) {
+	if t.cancel != nil || t.hopeless || (m.Once && t.state == Applied) || (m.DryRun && t.tried) {
 		return
 	}
 	if standing, ok := m.standing(t); ok {
@@ -38,7 +38,7 @@ func (m *manager) keepApplied(ctx context.Context, t *task, othersFirst bool) {
 		t.outcome = queued
 		return
 	}
-	if t.state == Applied && t.written.IsZero() && !t.want.ensureExists {
+	if t.state == Applied && !t.want.ensureExists && m.due(t.written.Add(echoTime)) {
 		t.outcome = outcome{Waiting, "it was changed or deleted in the cluster"}
 	}
 	if m.due(t.notBefore) {
@@ -54,7 +54,7 @@ func (m *manager) standing(t *task) (outcome, bool) {
 	if t.hold != "" {
 		return outcome{Waiting, "a file replaced this built-in addon, and " + t.hold}, true
 	}
-	if !t.goneSince.IsZero() && !m.due(t.goneSince.Add(m.PruneGrace)) {
+	if !t.goneSince.IsZero() && !m.graceIsOver(t) {
 		return outcome{Waiting, "the file that replaced this built-in addon is gone; it returns after " + m.PruneGrace.String()}, true
 	}
 	k := m.kinds[t.want.gvk()]
@@ -66,7 +66,7 @@ func (m *manager) standing(t *task) (outcome, bool) {
 	foreign := exists && live.owner != m.record.owner && m.record.owner != serviceOwner
 	switch {
 	case exists && t.want.ensureExists:
-		m.record.forget(t.key)
+		m.remember(t, k, live)
 		return outcome{state: Applied}, true
 	case foreign && live.owner == serviceOwner:
 		return outcome{Failed, "it belongs to the kube-addons service; change it in the service's folder"}, true
@@ -77,7 +77,7 @@ func (m *manager) standing(t *task) (outcome, bool) {
 	case exists && !live.deleting && live.owner == m.record.owner && live.digest == t.want.digest && e.Digest == live.digest && e.Fields == live.fields:
 		m.remember(t, k, live)
 		return outcome{state: Applied}, true
-	case !exists && t.key.GroupKind == jobKind && e.RanFor == t.want.file.digest:
+	case !exists && t.key.GroupKind == jobKind && e.RanFor == t.want.file.digest && !t.cutShort:
 		if t.state == Applied && !m.due(t.written.Add(echoTime)) {
 			return t.outcome, true
 		}
@@ -91,11 +91,10 @@ var errBeingDeleted = bootstrap.NotYetf("it is being deleted, and is created aga
 // remember records that live is what t's definition came to.
 func (m *manager) remember(t *task, k *kind, live liveObject) {
 	t.inSync, t.pauses, t.goneSince = true, nil, time.Time{}
-	if t.want.ensureExists { // never pruned, so never recorded
-		m.record.forget(t.key)
-		return
+	e := entry{Key: t.key, Version: k.resource.Version, Resource: k.resource.Resource, BuiltIn: t.want.file.builtIn, Keep: t.want.ensureExists}
+	if !e.Keep {
+		e.Fields, e.Digest = live.fields, live.digest
 	}
-	e := entry{Key: t.key, Version: k.resource.Version, Resource: k.resource.Resource, Fields: live.fields, Digest: live.digest, BuiltIn: t.want.file.builtIn}
 	if t.key.GroupKind == jobKind {
 		e.RanFor = t.want.file.digest
 	}
@@ -147,7 +146,7 @@ func (m *manager) dryRun() []string {
 }
 
 func (m *manager) applied(t *task, repaired bool) {
-	t.written = time.Now()
+	t.written, t.cutShort = time.Now(), false
 	t.notBefore = t.written.Add(echoTime)
 	switch {
 	case m.DryRun:
@@ -181,10 +180,8 @@ func (m *manager) applied(t *task, repaired bool) {
 }
 
 func (m *manager) refused(t *task, err error) {
-	writtenWithin := func(key objectKey, period time.Duration) bool {
-		return m.tasks[key] != nil && time.Since(m.tasks[key].written) < period
-	}
-	newSchema := writtenWithin(m.plan.crds[t.key.GroupKind], schemaLag)
+	crd := m.tasks[m.plan.crds[t.key.GroupKind]]
+	newSchema := crd != nil && !crd.written.IsZero() && (m.DryRun || time.Since(crd.written) < schemaLag)
 	namespace := m.tasks[objectKey{GroupKind: namespaceKind, Name: t.key.Namespace}]
 	noNamespace := apierrors.IsNotFound(err) && namespace != nil && namespace.want != nil
 	if err = explain(t.key, err); m.DryRun && (newSchema || (noNamespace && namespace.state == Applied)) {
@@ -197,7 +194,9 @@ func (m *manager) refused(t *task, err error) {
 	} else if noNamespace && namespace.state == Failed && m.Once {
 		err = fmt.Errorf("%s failed", namespace.key)
 	}
-	t.fail(err)
+	if t.fail(err); t.hopeless { // said once for each definition, also when the reason is the same
+		delete(m.reporter.said, t.subject())
+	}
 }
 
 // A write is one attempt to apply an object. It shares nothing with the manager's goroutine.

@@ -117,7 +117,8 @@ func hopeless(status metav1.Status) bool {
 	case http.StatusForbidden: // rights, quota and a pod's ServiceAccount can still come
 		return says("denied the request", "denied request", "violates PodSecurity")
 	case http.StatusInternalServerError: // the code that server-side apply gives to a field that does not fit the schema
-		return says("failed to create typed patch object", "request is too large", "larger than max")
+		return says("failed to create typed patch object", "unable to convert unstructured object",
+			"request is too large", "larger than max")
 	}
 	return false
 }

@@ -21,6 +21,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/transport"
 )
 
 // The tests share one real API server, which scripts/lab/apiserver runs in namespaces of its own.
@@ -38,6 +39,8 @@ func TestMain(m *testing.M) {
 	if api, err = connect(kubeconfig, true); err != nil {
 		log.Fatal(err)
 	}
+	// The tests' own writes must not count as a manager's in the audit log.
+	api.http.Transport = transport.NewUserAgentRoundTripper("test", api.http.Transport)
 	os.Exit(m.Run())
 }
 
@@ -70,7 +73,7 @@ var sites atomic.Int32
 func newSite(t *testing.T) *site {
 	s := &site{T: t, dir: filepath.Join(t.TempDir(), "addons"), namespace: fmt.Sprint("test-", sites.Add(1)), log: &logBuffer{}}
 	s.must(os.Mkdir(s.dir, 0o755))
-	s.kubectl("", "create", "namespace", s.namespace)
+	s.must(api.rest.Post().AbsPath("/api/v1/namespaces").Body([]byte(s.expand(`{"metadata":{"name":"$NS"}}`))).Do(t.Context()).Error())
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(s.log)

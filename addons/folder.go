@@ -9,7 +9,9 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
+	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 )
 
@@ -40,6 +42,7 @@ func stampOf(info fs.FileInfo) stamp {
 
 // A reading is the folder at one moment.
 type reading struct {
+	began time.Time
 	files []*file
 	err   error // the folder itself could not be listed
 }
@@ -76,6 +79,7 @@ func readFolder(root string, earlier reading, watch *folderWatch) reading {
 	for _, f := range earlier.files {
 		w.earlier[f.name] = f
 	}
+	began := time.Now()
 	watch.name(root)
 	info, err := os.Stat(root)
 	if err == nil {
@@ -84,7 +88,7 @@ func readFolder(root string, earlier reading, watch *folderWatch) reading {
 	if err != nil {
 		return reading{err: fmt.Errorf("the folder cannot be read: %w", err)}
 	}
-	return reading{files: w.files}
+	return reading{began: began, files: w.files}
 }
 
 func (w *folderWalk) folder(name string, info fs.FileInfo) error {
@@ -148,7 +152,11 @@ func (w *folderWalk) manifest(name string, info fs.FileInfo) *file {
 	if info.Size() > maxFileSize {
 		return &file{name: name, err: fmt.Errorf("larger than the limit of %d MiB; split it", maxFileSize>>20)}
 	}
-	text, err := host.ReadText(filepath.Join(w.root, name), maxFileSize)
+	path := filepath.Join(w.root, name)
+	if w.watch.isBeingWritten(path, info) {
+		return &file{name: name, err: bootstrap.NotYetf("it is still being written")}
+	}
+	text, err := host.ReadText(path, maxFileSize)
 	if err != nil {
 		return &file{name: name, err: err} // with no stamp, so that it is tried again
 	}

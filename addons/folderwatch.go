@@ -2,11 +2,14 @@ package addons
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -17,21 +20,30 @@ const (
 	// The kernel does not report everything, such as another machine's writes to a network file system.
 	rereadEvery = 30 * time.Second
 	// pollEvery serves where the kernel refuses a watch: a parent is missing, or a limit is reached.
-	pollEvery = 500 * time.Millisecond
-	maxLinks  = 40
+	pollEvery         = 500 * time.Millisecond
+	longestWritePause = 30 * time.Second
+	maxLinks          = 40
 )
 
-// A folderWatch tells when the folder is worth reading again. Each reading says what to watch.
+// A folderWatch tells when one reading is out of date. The reading says what to watch.
 type folderWatch struct {
-	notify *fsnotify.Watcher
+	notify *fsnotify.Watcher // nil if the kernel refused it
 	// folders matter with all that is in them; of other watched folders, only the paths in names do.
 	folders, names map[string]bool
-	incomplete     bool
+	poll           bool // not every change will be reported
 }
 
-func newFolderWatch() (*folderWatch, error) {
-	notify, err := fsnotify.NewWatcher()
-	return &folderWatch{notify: notify}, err
+// followFolder passes on a reading of root now, whenever it may have changed, and whenever one is
+// asked for, until ctx ends.
+func followFolder(ctx context.Context, root string, asked <-chan struct{}, each func(reading)) {
+	for last := (reading{}); ctx.Err() == nil; {
+		// A watch follows a folder that is moved, under its old name. So each reading gets new ones.
+		w := &folderWatch{folders: map[string]bool{}, names: map[string]bool{}}
+		w.notify, _ = fsnotify.NewWatcher()
+		last = readFolder(root, last, w)
+		each(last)
+		w.wait(ctx, asked)
+	}
 }
 
 // folder watches everything in the folder at path.
@@ -59,27 +71,42 @@ func (w *folderWatch) name(path string) {
 // add watches a folder, and returns the one name under which its events come.
 func (w *folderWatch) add(path string) string {
 	resolved, err := filepath.EvalSymlinks(path)
-	if err != nil || w.notify.Add(resolved) != nil {
-		w.incomplete = true
+	if err != nil || w.notify == nil || w.notify.Add(resolved) != nil {
+		w.poll = true
 		return path
 	}
 	return resolved
 }
 
-// follow passes on a reading of root now and whenever it may have changed, until ctx ends.
-func (w *folderWatch) follow(ctx context.Context, root string, each func(reading)) {
-	defer w.notify.Close()
-	for last := (reading{}); ctx.Err() == nil; w.wait(ctx) {
-		w.folders, w.names, w.incomplete = map[string]bool{}, map[string]bool{}, false
-		last = readFolder(root, last, w)
-		each(last)
+// isBeingWritten reports whether a program has the file open for writing: half a file can be valid, and
+// would strip its object of fields. The kernel refuses a read lease in that case. Network file systems
+// may refuse any lease, so a file that has not changed for a while counts as whole.
+func (w *folderWatch) isBeingWritten(path string, info fs.FileInfo) bool {
+	changed := stampOf(info).changed
+	if w == nil || time.Since(time.Unix(changed.Unix())).Abs() > longestWritePause {
+		return false
 	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	writing := errors.Is(err, unix.EAGAIN)
+	w.poll = w.poll || writing // no event says that a file was closed
+	return writing
 }
 
-func (w *folderWatch) wait(ctx context.Context) {
+// wait returns when it is time for the next reading, and ends the watch.
+func (w *folderWatch) wait(ctx context.Context, asked <-chan struct{}) {
+	if w.notify == nil {
+		sleep(ctx, pollEvery)
+		return
+	}
+	defer w.notify.Close()
 	timer := time.NewTimer(rereadEvery)
 	defer timer.Stop()
-	if w.incomplete {
+	if w.poll {
 		timer.Reset(pollEvery)
 	}
 	for latest := (time.Time{}); ; {
@@ -88,6 +115,7 @@ func (w *folderWatch) wait(ctx context.Context) {
 			return
 		case <-timer.C:
 			return
+		case <-asked:
 		case <-w.notify.Errors: // events were lost
 		case event := <-w.notify.Events:
 			if !w.names[event.Name] && !w.folders[filepath.Dir(event.Name)] {

@@ -55,9 +55,8 @@ func (m *manager) watchJobs(ctx context.Context, version string) {
 		}
 		key, digest := objectKey{jobKind, job.GetNamespace(), job.GetName()}, job.GetAnnotations()[digestAnnotation]
 		m.post(ctx, func() {
-			if e := m.record.entries[key]; e.RanFor != "" && e.Digest == digest {
-				e.RanFor = ""
-				m.record.set(e)
+			if t := m.tasks[key]; t != nil && t.want != nil && t.want.digest == digest {
+				t.cutShort = true
 			}
 		})
 	}

@@ -150,16 +150,19 @@ func (m *manager) refresh(ctx context.Context, gvk schema.GroupVersionKind, k *k
 
 // watch passes on changes until the stream ends. Whatever ends it, the next list mends or reports.
 func (m *manager) watch(ctx context.Context, resource schema.GroupVersionResource, version string, k *kind) {
-	stream, err := m.cluster.metadata.Resource(resource).Watch(ctx, metav1.ListOptions{LabelSelector: ownerLabel, ResourceVersion: version})
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	if resource == jobs {
+		m.background.Go(func() {
+			defer stop()
+			m.watchJobs(watching, version)
+		})
+	}
+	stream, err := m.cluster.metadata.Resource(resource).Watch(watching, metav1.ListOptions{LabelSelector: ownerLabel, ResourceVersion: version})
 	if err != nil {
 		return
 	}
 	defer stream.Stop()
-	if resource == jobs {
-		ctx, stop := context.WithCancel(ctx)
-		defer stop()
-		m.background.Go(func() { m.watchJobs(ctx, version) })
-	}
 	for event := range stream.ResultChan() {
 		meta, ok := event.Object.(*metav1.PartialObjectMetadata)
 		if !ok {

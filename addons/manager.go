@@ -25,6 +25,7 @@ type manager struct {
 	builtIn    []*file
 	background sync.WaitGroup
 	news       chan func()
+	reread     chan struct{} // asks for a reading now
 
 	folder    *reading // nil until it is read
 	record    *record  // nil until it is loaded
@@ -43,18 +44,22 @@ type manager struct {
 
 // A task is the work on one object: to keep it applied or, with no definition, to prune it.
 type task struct {
-	key  objectKey
-	want *object // nil once it has left the folder
+	key        objectKey
+	want       *object // nil once it has left the folder
+	conflicted bool    // files define it differently
 	outcome
-	cancel     context.CancelFunc // of the request under way
-	tried      bool               // an attempt at this definition has ended
-	notBefore  time.Time
-	pauses     *backoff.ExponentialBackOff
-	written    time.Time // when it was last applied
-	inSync     bool      // this definition has been seen in the cluster
-	goneSince  time.Time // since when every reading has been complete and without it
-	hold       string    // why its absence from the folder cannot be trusted
-	conflicted bool
+
+	cancel    context.CancelFunc // of the request under way
+	tried     bool               // an attempt at this definition has ended
+	hopeless  bool               // the server refused this definition for good
+	inSync    bool               // this definition has been seen in the cluster
+	cutShort  bool               // it is a Job, and was deleted before its end
+	pauses    *backoff.ExponentialBackOff
+	notBefore time.Time
+	written   time.Time // when it was last applied
+
+	hold      string    // why its absence from the folder cannot be trusted
+	goneSince time.Time // since when every reading has been complete and without it
 }
 
 // outcome is where an object or a file stands.
@@ -151,7 +156,8 @@ func (m *manager) step(ctx context.Context) {
 	m.report(ctx)
 }
 
-// advance starts what can be started. Admission webhooks and pruning follow everything else.
+// advance starts what can be started. Admission webhooks and pruning wait until everything else has been
+// tried, or has stalled.
 func (m *manager) advance(ctx context.Context) {
 	const longestStall = 2 * time.Second
 	othersFirst := len(m.plan.unplaced) > 0
@@ -164,7 +170,7 @@ func (m *manager) advance(ctx context.Context) {
 		m.keepApplied(ctx, t, false)
 		othersFirst = othersFirst || (t.state == Waiting && !t.tried)
 	}
-	othersFirst = othersFirst && len(last) > 0 && !m.due(m.progressed.Add(longestStall))
+	othersFirst = othersFirst && len(last) > 0 && !m.DryRun && !m.due(m.progressed.Add(longestStall))
 	for _, t := range last {
 		if t.want == nil {
 			m.prune(ctx, t, othersFirst)
@@ -205,7 +211,7 @@ func (m *manager) attempt(ctx context.Context, t *task, request func(context.Con
 
 // fail notes a failed attempt, and when the next is due.
 func (t *task) fail(err error) {
-	t.outcome = failure(err)
+	t.outcome, t.hopeless = failure(err), !bootstrap.IsNotYet(err)
 	if t.pauses == nil {
 		t.pauses = newBackoff()
 	}
@@ -217,7 +223,8 @@ func (t *task) restart() {
 	if t.cancel != nil {
 		t.cancel()
 	}
-	t.outcome, t.tried, t.inSync, t.notBefore, t.pauses = queued, false, false, time.Time{}, nil
+	t.outcome, t.tried, t.hopeless, t.inSync = queued, false, false, false
+	t.notBefore, t.pauses = time.Time{}, nil
 }
 
 // finished reports whether a single pass has nothing left to wait for. A dry run tries nothing twice.

@@ -1,6 +1,7 @@
 package addons
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
@@ -9,6 +10,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -72,6 +74,12 @@ func (f *file) parse(text []byte) {
 		decode = decodeJSON
 	}
 	f.digest = digestOf(text)
+	for i, line := range bytes.Split(text, []byte("\n")) {
+		if !utf8.Valid(line) {
+			f.err = lineErrorf(i+1, "not UTF-8; save the file in that encoding")
+			return
+		}
+	}
 	f.err = decode(text, func(d document) error {
 		if err := f.add(d.value, d.line); err != nil {
 			return lineErrorf(d.line, "%w", err)

@@ -17,7 +17,7 @@ import (
 // A plan is what the folder, the built-in addons and the record ask for together.
 type plan struct {
 	wishes
-	tasks []*task // in the order of the files, then what is to be pruned
+	tasks []*task // Namespaces and CRDs, the rest in the order of the files, then what is to be pruned
 }
 
 // wishes are the definitions of all files, sorted by the object that they define.
@@ -62,8 +62,18 @@ func gather(files []*file, kinds map[schema.GroupVersionKind]*kind) wishes {
 			}
 		}
 	}
+	rank := func(key objectKey) int {
+		if isFoundation(key.GroupKind) {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(w.order, func(a, b objectKey) int { return rank(a) - rank(b) })
 	return w
 }
+
+// isFoundation reports whether other objects can exist only while one of this kind does.
+func isFoundation(kind schema.GroupKind) bool { return kind == namespaceKind || kind == crdKind }
 
 func (m *manager) files() []*file { return slices.Concat(m.folder.files, m.builtIn) }
 
@@ -156,6 +166,9 @@ func (m *manager) followKinds(ctx context.Context, files []*file) {
 	}
 }
 
+// afterItsCRD is all that a dry run can say of an object whose kind it would add.
+var afterItsCRD = outcome{Applied, "its CustomResourceDefinition comes first"}
+
 // unplacedOutcome is where an object stands whose kind is not known.
 func (m *manager) unplacedOutcome(o *object) outcome {
 	if m.record == nil {
@@ -174,7 +187,7 @@ func (m *manager) unplacedOutcome(o *object) outcome {
 	case crd.state == Failed:
 		return outcome{Failed, key.String() + " failed"}
 	case crd.state == Applied && m.DryRun && !crd.written.IsZero():
-		return outcome{Applied, "would be applied after its CustomResourceDefinition"}
+		return afterItsCRD
 	}
 	return failure(err)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,8 +28,11 @@ func (m *manager) prune(ctx context.Context, t *task, othersFirst bool) {
 		}
 	case t.hold != "":
 		t.outcome = outcome{LeftOver, "pruning is on hold: " + t.hold}
-	case !m.due(t.goneSince.Add(m.PruneGrace)):
-		t.outcome = outcome{LeftOver, "it has left the folder, and is pruned after " + m.PruneGrace.String()}
+	case !m.graceIsOver(t):
+		t.outcome = outcome{LeftOver, "it has left the folder; the grace period is " + m.PruneGrace.String()}
+	case e.Keep:
+		m.log.Info("no longer managed", t.subject().attrs("its mode is EnsureExists")...)
+		m.drop(t)
 	case othersFirst && !t.tried:
 		t.outcome = queued
 	case m.due(t.notBefore):
@@ -41,20 +45,35 @@ func (m *manager) prune(ctx context.Context, t *task, othersFirst bool) {
 	}
 }
 
-// inUse reports whether deleting a Namespace or a CRD would take along an object that is still wanted.
-func (m *manager) inUse(key objectKey) bool {
-	if key.GroupKind != namespaceKind && key.GroupKind != crdKind {
-		return false
+// graceIsOver reports whether a reading made after the grace period still lacks t's object.
+func (m *manager) graceIsOver(t *task) bool {
+	end := t.goneSince.Add(m.PruneGrace)
+	if m.Once || m.folder.began.After(end) {
+		return true
 	}
-	for _, f := range m.files() {
-		for _, o := range f.objects {
-			if (key.GroupKind == namespaceKind && o.Namespace == key.Name) ||
-				(key.GroupKind == crdKind && m.kinds[o.gvk()].resource.GroupResource().String() == key.Name) {
-				return true
-			}
+	if m.due(end) {
+		select {
+		case m.reread <- struct{}{}:
+		default:
 		}
 	}
 	return false
+}
+
+// inUse reports whether deleting a Namespace or a CRD would take along an object that is still wanted.
+func (m *manager) inUse(key objectKey) bool {
+	if !isFoundation(key.GroupKind) {
+		return false
+	}
+	plural, group, _ := strings.Cut(key.Name, ".") // a CRD's name
+	needs := func(o *object) bool {
+		if key.GroupKind == namespaceKind {
+			return o.Namespace == key.Name
+		}
+		resource := m.kinds[o.gvk()].resource
+		return o.Group == group && (resource.Empty() || resource.Resource == plural)
+	}
+	return slices.ContainsFunc(m.files(), func(f *file) bool { return slices.ContainsFunc(f.objects, needs) })
 }
 
 // pruneVerdict is what became of an object. The zero value says that it is gone, or no longer the manager's.
@@ -109,12 +128,15 @@ func (m *manager) pruned(t *task, verdict pruneVerdict, err error) {
 		t.outcome, t.notBefore = outcome{LeftOver, verdict.keptFor}, time.Now().Add(recheckEvery)
 		return
 	}
-	t.outcome = outcome{}
 	if verdict.deleted && m.DryRun {
 		m.announce(t, "would prune")
 	} else if verdict.deleted {
 		m.announce(t, "pruned")
 	}
+	m.drop(t)
+}
+
+func (m *manager) drop(t *task) {
 	m.record.forget(t.key)
-	m.stale = true
+	t.outcome, m.stale = outcome{}, true
 }

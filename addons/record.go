@@ -38,6 +38,7 @@ type entry struct {
 	Digest   string `json:",omitempty"`
 	RanFor   string `json:",omitempty"` // of a Job: the digest of its file
 	BuiltIn  bool   `json:",omitempty"`
+	Keep     bool   `json:",omitempty"` // its mode is EnsureExists
 }
 
 func (e entry) resource() schema.GroupVersionResource {

@@ -33,13 +33,16 @@ type saying struct {
 
 // announce logs a write.
 func (m *manager) announce(t *task, verb string) {
-	about := subject{object: t.key.String()}
-	if t.want != nil {
-		about.file = t.want.file.name
-	}
-	m.log.Info(verb, about.attrs("")...)
-	delete(m.reporter.said, about)
+	m.log.Info(verb, t.subject().attrs("")...)
+	delete(m.reporter.said, t.subject())
 	m.reporter.writes++
+}
+
+func (t *task) subject() subject {
+	if t.want == nil {
+		return subject{object: t.key.String()}
+	}
+	return subject{t.want.file.name, t.key.String()}
 }
 
 func (s subject) attrs(reason string) (attrs []any) {
@@ -62,7 +65,7 @@ func (m *manager) report(ctx context.Context) {
 		return
 	}
 	m.logChanges(status)
-	if m.Service {
+	if m.Service && !m.Once {
 		if err := statusFile.Save(ctx, status); err != nil {
 			m.log.Error("cannot save the status", "reason", err)
 			return
@@ -76,6 +79,11 @@ func (m *manager) logChanges(status Status) {
 	say := func(about subject, o outcome) {
 		last, known := m.reporter.said[about]
 		switch {
+		case o == afterItsCRD && last.outcome != o:
+			m.log.Info("would apply", about.attrs(o.reason)...)
+			fallthrough
+		case o == afterItsCRD:
+			said[about] = saying{outcome: o}
 		case o.state == Applied && known:
 			m.log.Info(string(Applied), about.attrs(o.reason)...)
 		case o.state == Applied:
@@ -131,7 +139,7 @@ func (m *manager) status() Status {
 func (m *manager) fileStatus(f *file) FileStatus {
 	status := FileStatus{Name: f.name, BuiltIn: f.builtIn, State: Applied}
 	if f.err != nil {
-		status.State, status.Reason = Failed, f.err.Error()
+		status.State, status.Reason = failure(f.err).state, f.err.Error()
 	} else if f.skipped != "" {
 		status.State, status.Reason = Skipped, f.skipped
 	}

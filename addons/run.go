@@ -77,9 +77,7 @@ func Run(ctx context.Context, o Options) error {
 		if err != nil {
 			return err
 		}
-		if err := m.stay(ctx); err != nil {
-			return err
-		}
+		m.stay(ctx)
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			return m.conclude(ctx)
 		} else if ctx.Err() != nil {
@@ -93,7 +91,8 @@ func newManager(o Options) (*manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &manager{Options: o, origin: origin{machine, o.Dir}, pool: newPool(), news: make(chan func(), maxInFlight),
+	m := &manager{Options: o, origin: origin{machine, o.Dir}, pool: newPool(),
+		news: make(chan func(), maxInFlight), reread: make(chan struct{}, 1),
 		kinds: map[schema.GroupVersionKind]*kind{}, log: slog.New(slog.NewTextHandler(cmp.Or(o.Output, io.Discard), nil))}
 	if m.cluster, err = connect(o.Kubeconfig, o.Service); err != nil {
 		return nil, bootstrap.Refuse("no usable kubeconfig; name one with --kubeconfig: %w", err)
@@ -110,7 +109,7 @@ func newManager(o Options) (*manager, error) {
 }
 
 func runOnce(ctx context.Context, o Options) error {
-	o.PruneGrace, o.Service = 0, o.Service && !o.DryRun
+	o.PruneGrace = 0
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, oncePatience)
@@ -131,16 +130,12 @@ func runOnce(ctx context.Context, o Options) error {
 }
 
 // stay works until ctx ends or the kubeconfig changes.
-func (m *manager) stay(ctx context.Context) error {
-	watch, err := newFolderWatch()
-	if err != nil {
-		return fmt.Errorf("watch %s: %w; raise the sysctl fs.inotify.max_user_instances", m.Dir, err)
-	}
+func (m *manager) stay(ctx context.Context) {
 	ctx, reconnect := context.WithCancel(ctx)
 	defer reconnect()
 	connectedWith, _ := os.ReadFile(m.Kubeconfig) // none, when it was found by default
 	m.background.Go(func() {
-		watch.follow(ctx, m.Dir, func(folder reading) {
+		followFolder(ctx, m.Dir, m.reread, func(folder reading) {
 			m.post(ctx, func() { m.takeReading(folder) })
 			if content, _ := os.ReadFile(m.Kubeconfig); len(content) > 0 && !slices.Equal(content, connectedWith) {
 				reconnect()
@@ -154,7 +149,6 @@ func (m *manager) stay(ctx context.Context) error {
 		}
 	}
 	m.work(ctx)
-	return nil
 }
 
 func (m *manager) takeReading(folder reading) {

@@ -2,7 +2,6 @@ package addons
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -26,37 +25,10 @@ type document struct {
 	value any
 }
 
+var errRepeatedKey = errors.New("the key is there twice")
+
 func lineErrorf(line int, format string, args ...any) error {
 	return fmt.Errorf("line %d: %w", line, fmt.Errorf(format, args...))
-}
-
-func lineAt(text []byte, offset int64) int {
-	return 1 + bytes.Count(text[:min(offset, int64(len(text)))], []byte("\n"))
-}
-
-// decodeJSON passes on each value of text. Its errors quote no text, which may be a Secret's.
-func decodeJSON(text []byte, each func(document) error) error {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	for line, counted := 1, int64(0); ; {
-		decoder.More() // moves to the value's first byte
-		start := decoder.InputOffset()
-		line, counted = line+bytes.Count(text[counted:start], []byte("\n")), start
-		var value any
-		if err := decoder.Decode(&value); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			// A Decoder's offsets leave out the space that it skipped; Unmarshal's do not.
-			var syntax *json.SyntaxError
-			if errors.As(json.Unmarshal(text[start:], new(json.RawMessage)), &syntax) {
-				start += max(syntax.Offset-1, 0)
-			}
-			return lineErrorf(lineAt(text, start), "not valid JSON")
-		}
-		if err := each(document{line, value}); err != nil {
-			return err
-		}
-	}
 }
 
 // decodeYAML passes on each document of text, with the meaning that kubectl gives it.
@@ -156,7 +128,7 @@ func (e *expansion) mapping(node *yaml.Node, depth int) (map[string]any, error) 
 		}
 		name := fmt.Sprint(key)
 		if _, repeated := fields[name]; repeated {
-			return nil, lineErrorf(keyNode.Line, "the key is there twice; if a new object starts here, put --- before it")
+			return nil, lineErrorf(keyNode.Line, "%w; if a new object starts here, put --- before it", errRepeatedKey)
 		}
 		fields[name] = value
 	}
@@ -185,6 +157,9 @@ func scalar(node *yaml.Node) (any, error) {
 	}
 	if node.Tag == "!!str" || node.Tag == "!!timestamp" {
 		return node.Value, nil
+	}
+	if !strings.HasPrefix(node.Tag, "!!") { // the parser would drop the word after the !
+		return nil, lineErrorf(node.Line, "unknown tag; quote values that start with !")
 	}
 	var value any
 	if node.Decode(&value) != nil {
