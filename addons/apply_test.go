@@ -208,7 +208,7 @@ func (s *site) relay(address string) context.CancelFunc {
 	listener, err := net.Listen("tcp", address)
 	s.must(err)
 	ctx, stop := context.WithCancel(s.Context())
-	context.AfterFunc(ctx, func() { listener.Close() })
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	go func() {
 		for {
 			client, err := listener.Accept()
@@ -292,7 +292,7 @@ func TestHangingWebhookHoldsUpOnlyItsOwn(t *testing.T) {
 	if strings.Contains(s.log.String(), "failed calling webhook") {
 		t.Error("the ConfigMap waited for a call of the webhook to time out")
 	}
-	silent.Close()
+	s.must(silent.Close())
 	s.awaitLog("failed calling webhook")
 	s.delete(webhookPath)
 	s.eventually("all are admitted", func() bool { return strings.Count(s.log.String(), "msg=applied object=ServiceAccount") == count })

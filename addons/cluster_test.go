@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -217,9 +218,9 @@ func (s *site) awaitValue(name, want string) {
 // wantValues takes pairs of a ConfigMap's name and its value.
 func (s *site) wantValues(pairs ...string) {
 	s.Helper()
-	for i := 0; i < len(pairs); i += 2 {
-		if got := s.value(pairs[i]); got != pairs[i+1] {
-			s.Errorf("%s is %s, want %s", pairs[i], got, pairs[i+1])
+	for pair := range slices.Chunk(pairs, 2) {
+		if got := s.value(pair[0]); got != pair[1] {
+			s.Errorf("%s is %s, want %s", pair[0], got, pair[1])
 		}
 	}
 }

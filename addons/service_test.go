@@ -25,14 +25,12 @@ func (s *site) startService(builtIn ...string) (stop func()) {
 	return s.start(o)
 }
 
-func (s *site) awaitStatus(what string, holds func(Status) bool) (status Status) {
+func (s *site) awaitStatus(what string, holds func(Status) bool) {
 	s.Helper()
 	s.eventually(what, func() bool {
-		var err error
-		status, err = ReadStatus()
+		status, err := ReadStatus()
 		return err == nil && holds(status)
 	})
-	return status
 }
 
 func (s *site) awaitHealth() {
