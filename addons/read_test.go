@@ -84,7 +84,12 @@ func TestBrokenFileNamesItsLine(t *testing.T) {
 		bomb += fmt.Sprintf("a%d: &a%d [%s]\n", i, i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 9))
 	}
 	for name, c := range map[string]struct{ text, want string }{
-		"tab.yaml":          {"a: 1\nb:\n\tc: 1\n", "line 3: "},
+		"tab.yaml":          {"a: 1\nb:\n\tc: 1\n", "line 3: found character that cannot start any token; indent with spaces"},
+		"indent.yaml":       {plainYAML + "---\nb: 1\nc:\n  d:\n    e: 1\n    f: 1\n   g: 1\nh: 1\n", "line 15: did not find expected key"},
+		"bracket.yaml":      {"a: 1\nb: 1\nc: [a, b\nd: 1\n", "line 3: "},
+		"quote.yaml":        {"a: 1\nb: 'x\n  y'\nc: 'x\nd: 1\n", "line 4: "},
+		"no-break.yaml":     {"a:\u00a01\nb: 1\n", "line 2: mapping values are not allowed in this context; replace the no-break"},
+		"far.yaml":          {strings.Repeat("# padding\n", searchWindow/8) + "a: b: c", "line 1 or later: "},
 		"no-separator.yaml": {plainYAML + plainYAML, "line 9: the key is there twice"},
 		"no-kind.yaml":      {plainYAML + "---\nreplicas: 3\n", "line 10: apiVersion or kind is missing"},
 		"no-name.yaml":      {"apiVersion: v1\nkind: Pod\nmetadata: {generateName: a}", "line 1: the Pod needs"},
@@ -102,7 +107,7 @@ func TestBrokenFileNamesItsLine(t *testing.T) {
 		"bomb.yaml":         {bomb, "aliases expand too far"},
 		"long-bomb.yaml":    {"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a, ", 1000) + "]", "aliases expand too far"},
 		"cycle.yaml":        {"a: &a [*a]", "aliases expand too far"},
-		"alias.yaml":        {secret + "*hunter2", "an alias has no anchor"},
+		"alias.yaml":        {secret + "*hunter2", "line 5: an alias has no anchor"},
 		"tag.yaml":          {secret + "!!int hunter2", "line 5: "},
 		"own-tag.yaml":      {secret + "!hunter2", "line 5: "},
 		"nested.yaml":       {secret + "[hunter2]", "stringData must map"},
@@ -156,6 +161,18 @@ func TestYAMLMeansWhatItMeansToKubectl(t *testing.T) {
 		err = decodeYAML([]byte(text), func(d document) (err error) { got, err = json.Marshal(d.value); return err })
 		if err != nil || string(got) != string(want) {
 			t.Fatalf("got %s (%v), want %s", got, err, want)
+		}
+	})
+}
+
+func TestMisindentedLineIsTheOneNamed(t *testing.T) {
+	check(t, func(t *rapid.T) {
+		text := strings.Repeat(plainYAML+"---\n", rapid.IntRange(0, 3).Draw(t, "documents")) + "a:\n  b:\n" +
+			strings.Repeat("    - x\n", rapid.IntRange(1, 50).Draw(t, "before"))
+		want := fmt.Sprintf("line %d: ", strings.Count(text, "\n")+1)
+		text += rapid.SampledFrom([]string{" ", "   ", "\t"}).Draw(t, "indent") + "c: 1\n" + strings.Repeat("    - x\n", rapid.IntRange(0, 50).Draw(t, "after"))
+		if err := parsed("a.yaml", text).err; err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Fatalf("got %v, want %s", err, want)
 		}
 	})
 }

@@ -61,7 +61,7 @@ func TestServiceReportsItself(t *testing.T) {
 		{Name: "README.md", State: Skipped, Reason: otherEnding},
 		{Name: "a.yaml", State: Waiting, Reason: s.expand("Widget/$NS-new/w: ") + noKind, Objects: []ObjectStatus{
 			{Name: s.expand("ConfigMap/$NS/a"), State: Applied}, {s.expand("Widget/$NS-new/w"), Waiting, noKind}}},
-		{Name: "b.yaml", State: Failed, Reason: "line 3: found character that cannot start any token"},
+		{Name: "b.yaml", State: Failed, Reason: "line 3: found character that cannot start any token; indent with spaces, not tabs"},
 	}}
 	s.awaitStatus("the status is as expected", func(status Status) bool { return reflect.DeepEqual(status, want) })
 	stop()

@@ -41,7 +41,7 @@ func decodeYAML(text []byte, each func(document) error) error {
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return syntaxError(err, line)
+			return syntaxError(text, line, err)
 		}
 		line = root.Content[0].Line
 		value, err := expansion.value(root.Content[0], 0)
@@ -52,18 +52,6 @@ func decodeYAML(text []byte, each func(document) error) error {
 			return err
 		}
 	}
-}
-
-// syntaxError words the parser's error. Those that lack a line get the last one known to be good.
-func syntaxError(err error, goodLine int) error {
-	message := strings.TrimPrefix(err.Error(), "yaml: ")
-	if strings.HasPrefix(message, "line ") {
-		return errors.New(message)
-	}
-	if strings.HasPrefix(message, "unknown anchor") { // its name may be a password that starts with *
-		message = "an alias has no anchor; quote values that start with *"
-	}
-	return fmt.Errorf("line %d or later: %s", goodLine, message)
 }
 
 // expansion turns YAML nodes into JSON values. The library's own decoder would follow YAML 1.2, turn
