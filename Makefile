@@ -1,4 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+# The property tests' seed. 0 picks one at random.
+SEED ?= 1
 
 .PHONY: build test demo bench lint
 
@@ -8,7 +10,7 @@ build:
 # One package at a time: several start real API servers, and the lab wants the cores to itself.
 test: build
 	scripts/lab/prepare
-	CGO_ENABLED=0 go test -trimpath -p 1 -count 1 -timeout 25m ./...
+	RAPID_SEED=$(SEED) CGO_ENABLED=0 go test -trimpath -p 1 -count 1 -timeout 25m ./...
 
 demo: build
 	scripts/lab/demo

@@ -21,7 +21,7 @@ var (
 	dirFlag        = cli.Flag{Name: "dir", Usage: "the `FOLDER` of manifests (default: " + DefaultDir + ")"}
 	kubeconfigFlag = cli.Flag{Name: "kubeconfig", Usage: "the cluster's kubeconfig `FILE` (default: $KUBECONFIG, " + kube.AdminConf + ", ~/.kube/config)"}
 	onceFlag       = cli.Flag{Name: "once", Form: config.Switch, Usage: "apply once, and exit 0 only if everything applied"}
-	graceFlag      = cli.Flag{Name: "prune-grace", Usage: "how long an object must be gone from the folder before it is deleted, a `DURATION` (default: " + defaultPruneGrace + ")"}
+	graceFlag      = cli.Flag{Name: "prune-grace", Usage: "how long an object must be gone from the folder before it is deleted, a `DURATION` (default: " + defaultPruneGrace + "; none with --once)"}
 	serviceFlag    = cli.Flag{Name: "service", Form: config.Switch, Usage: "run as kube-addons: apply the built-in addons too, and log to " + LogFile}
 )
 

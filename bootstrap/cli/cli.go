@@ -61,6 +61,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root 
 		OnUsageError:              usageError,
 		ExitErrHandler:            func(*urfave.Context, error) {}, // it would exit with the code of a failed child
 		DisableSliceFlagSeparator: true,
+		HideHelpCommand:           true,
 	}
 	for _, sub := range subcommands {
 		app.Commands = append(app.Commands, &urfave.Command{
@@ -147,7 +148,7 @@ func strayArgument(context *urfave.Context, subcommands []Command) error {
 	for i, sub := range subcommands {
 		names[i] = sub.Name
 	}
-	return bootstrap.Refuse("unknown command %q; the commands are %s", argument, strings.Join(names, ", "))
+	return bootstrap.Refuse("unknown command %q; the commands are %s; see `%s --help`", argument, strings.Join(names, ", "), context.Command.HelpName)
 }
 
 // call gathers the flags from both sides of the subcommand. urfave alone lets the nearer definition win

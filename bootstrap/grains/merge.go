@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -16,8 +17,13 @@ const optionalMark = "# From bootstrap's settings."
 // mergeText sets the keys of wanted in a YAML text, and keeps its other keys and its comments.
 func mergeText(existing []byte, wanted *yaml.Node) (text []byte, changed bool, err error) {
 	var document yaml.Node
-	if err := yaml.Unmarshal(existing, &document); err != nil {
+	existing = bytes.ReplaceAll(existing, []byte("\r\n"), []byte("\n")) // or comments would gain blank lines
+	decoder := yaml.NewDecoder(bytes.NewReader(existing))
+	if err := decoder.Decode(&document); err != nil && !errors.Is(err, io.EOF) {
 		return nil, false, err
+	}
+	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
+		return nil, false, errors.New("it has more than one document")
 	}
 	var out bytes.Buffer
 	if document.IsZero() { // nothing but comments, which the parser drops
