@@ -80,7 +80,8 @@ func (s *scene) delete(path string) {
 	must(s, err)
 	response, err := client.Do(request)
 	must(s, err)
-	if response.Body.Close(); response.StatusCode != http.StatusOK {
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
 		s.Fatalf("delete %s: %s", path, response.Status)
 	}
 }
@@ -173,6 +174,7 @@ func TestEnforce(t *testing.T) {
 	early := s.run(s.createPod("shop", "early", "other", ""), 5)
 	outsider.reaches(t, front.address, 80)
 	outsider.isKeptFrom(t, early.address, 80)
+	eventually(t, "word of the wait", func() bool { return Failure() != nil })
 	s.podsUnavailable.Store(false)
 	outsider.reaches(t, early.address, 80)
 	eventually(t, "a watch of pods", func() bool { return s.podWatches() != ownWatches })
@@ -249,7 +251,7 @@ func TestEnforce(t *testing.T) {
 		s.tampered <- struct{}{}
 		eventually(t, "repair of "+damage, func() bool {
 			tables := shell(t, "nft list tables")
-			return strings.Count(tables, Table) == 2 && !strings.Contains(s.rules(), "policy drop") && !free.connects(t, db.address, 80, silence)
+			return strings.Count(tables, Table) == 2 && !strings.Contains(s.rules(), "policy drop") && !free.connects(t, db.address, 80)
 		})
 		front.reaches(t, db.address, 80)
 	}

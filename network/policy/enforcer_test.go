@@ -6,9 +6,11 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -46,7 +48,7 @@ func (p place) listenUDP(t *testing.T, address string) (conn net.PacketConn) {
 		var err error
 		conn, err = net.ListenPacket("udp", address)
 		must(t, err)
-		t.Cleanup(func() { conn.Close() })
+		t.Cleanup(func() { _ = conn.Close() })
 	})
 	return conn
 }
@@ -104,6 +106,39 @@ func TestPodOfTheSameNameIsAnotherPod(t *testing.T) {
 	old.UID = "another-uid"
 	must(t, e.enforce())
 	again.reaches(t, db.address, 80)
+}
+
+func TestChangesAreAtomic(t *testing.T) {
+	e := startShop(t)
+	db, front := e.cluster.run(t, "db", "db", 2), e.cluster.run(t, "front", "front", 3)
+	must(t, e.enforce())
+	ear, allowed, denied := db.listenUDP(t, "10.240.1.2:53"), front.listenUDP(t, ":0"), far(outsiders[0]).listenUDP(t, "192.0.2.9:0")
+	var changing errgroup.Group
+	var done atomic.Bool
+	changing.Go(func() (err error) {
+		defer done.Store(true)
+		// Each new name replaces the policy's chain and sets.
+		for i := 0; i < 40 && err == nil; i++ {
+			for _, p := range e.cluster.Policies {
+				e.cluster.Policies = map[string]*networkPolicy{fmt.Sprint("shop/policy", i): p}
+			}
+			err = e.enforce()
+		}
+		return err
+	})
+	defer func() { must(t, changing.Wait()) }()
+	// The pod never answers, so the policies judge every datagram.
+	for !done.Load() {
+		for _, sender := range []net.PacketConn{denied, allowed} {
+			_, err := sender.WriteTo([]byte{0}, ear.LocalAddr())
+			must(t, err)
+		}
+		must(t, ear.SetReadDeadline(time.Now().Add(5*time.Second)))
+		_, from, err := ear.ReadFrom(make([]byte, 1))
+		if must(t, err); !strings.HasPrefix(from.String(), "10.240.1.3:") {
+			t.Fatalf("a datagram from %v got in", from)
+		}
+	}
 }
 
 // Each way is first shown to work with no rules loaded.

@@ -200,7 +200,7 @@ func newProber(t *testing.T, parties []party) *prober {
 			sender.enter(t, func() {
 				socket, err := unix.Socket(unix.AF_INET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, number)
 				must(t, err)
-				t.Cleanup(func() { unix.Close(socket) })
+				t.Cleanup(func() { _ = unix.Close(socket) })
 				must(t, unix.Bind(socket, &unix.SockaddrInet4{Addr: sender.address.As4()}))
 				p.sockets[from][protocol] = socket
 			})
@@ -225,7 +225,7 @@ func (p *prober) run(t failer, expected func(packet) bool) map[packet]bool {
 		header := make([]byte, 20)
 		binary.BigEndian.PutUint16(header, p.round)
 		binary.BigEndian.PutUint16(header[2:], sent.port)
-		binary.BigEndian.PutUint32(header[4:], uint32(i)) //nolint:gosec // a few thousand
+		binary.BigEndian.PutUint32(header[4:], uint32(i))
 		must(t, unix.Sendto(p.sockets[sent.from][sent.protocol], header, 0, &unix.SockaddrInet4{Addr: p.parties[sent.to].address.As4()}))
 	}
 	const ipHeader = 20

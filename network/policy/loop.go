@@ -153,7 +153,7 @@ func (l *loop) stopWatching() {
 		l.namespaces.stop()
 	}
 	if l.sandboxes != nil {
-		l.sandboxes.Close()
+		_ = l.sandboxes.Close()
 	}
 	l.pods, l.namespaces, l.sandboxes, l.exempt = nil, nil, nil, nil
 	l.cluster.Pods, l.cluster.Namespaces = nil, nil
@@ -161,7 +161,11 @@ func (l *loop) stopWatching() {
 
 // report logs a failure once, and keeps it for Failure while it lasts.
 func (l *loop) report(ctx context.Context, failure error) {
-	if err := storeFailure(ctx, failure); err != nil {
+	var waiting error
+	if l.exempt != nil { // usually for a moment, and so not worth a line in the log
+		waiting = errors.New("pods older than the first NetworkPolicy stay open until the API server lists pods and namespaces")
+	}
+	if err := storeFailure(ctx, errors.Join(failure, waiting)); err != nil {
 		failure = errors.Join(failure, err)
 	}
 	if failure == nil {

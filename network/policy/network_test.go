@@ -122,23 +122,23 @@ func (p place) serve(t *testing.T, port uint16) {
 	p.enter(t, func() {
 		listener, err := net.Listen("tcp", netip.AddrPortFrom(p.address, port).String())
 		must(t, err)
-		t.Cleanup(func() { listener.Close() })
+		t.Cleanup(func() { _ = listener.Close() })
 		go func() {
 			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-				go func() { _, _ = io.Copy(conn, conn); conn.Close() }()
+				go func() { _, _ = io.Copy(conn, conn); _ = conn.Close() }()
 			}
 		}()
 	})
 }
 
-// connects reports whether a TCP handshake completes in the time given.
-func (p place) connects(t failer, to netip.Addr, port uint16, patience time.Duration) (ok bool) {
+// connects reports whether a TCP handshake completes promptly.
+func (p place) connects(t failer, to netip.Addr, port uint16) (ok bool) {
 	p.enter(t, func() {
-		dialer := net.Dialer{Timeout: patience, LocalAddr: &net.TCPAddr{IP: p.address.AsSlice()}}
+		dialer := net.Dialer{Timeout: silence, LocalAddr: &net.TCPAddr{IP: p.address.AsSlice()}}
 		conn, err := dialer.Dial("tcp", netip.AddrPortFrom(to, port).String())
 		var failure net.Error
 		if ok = err == nil; ok {
-			conn.Close()
+			_ = conn.Close()
 		} else if !errors.As(err, &failure) || !failure.Timeout() {
 			t.Fatalf("neither connected nor dropped: %v", err)
 		}
@@ -151,17 +151,17 @@ const silence = 100 * time.Millisecond
 
 func (p place) reaches(t failer, to netip.Addr, port uint16) {
 	t.Helper()
-	eventually(t, fmt.Sprintf("%v reaches %v:%d", p, to, port), func() bool { return p.connects(t, to, port, silence) })
+	eventually(t, fmt.Sprintf("%v reaches %v:%d", p, to, port), func() bool { return p.connects(t, to, port) })
 }
 
 func (p place) loses(t failer, to netip.Addr, port uint16) {
 	t.Helper()
-	eventually(t, fmt.Sprintf("%v is kept from %v:%d", p, to, port), func() bool { return !p.connects(t, to, port, silence) })
+	eventually(t, fmt.Sprintf("%v is kept from %v:%d", p, to, port), func() bool { return !p.connects(t, to, port) })
 }
 
 func (p place) isKeptFrom(t failer, to netip.Addr, port uint16) {
 	t.Helper()
-	if p.connects(t, to, port, silence) {
+	if p.connects(t, to, port) {
 		t.Fatalf("%v reaches %v:%d", p, to, port)
 	}
 }
