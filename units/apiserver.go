@@ -5,8 +5,8 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
+	"regexp"
 	"strconv"
-	"strings"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cluster"
@@ -87,14 +87,12 @@ resources:
 `, base64.StdEncoding.EncodeToString(key)), err
 }
 
+var failedCheck = regexp.MustCompile(`\[-\](\S+)`)
+
 func apiIsReady(ctx context.Context, m *machine.Machine) error {
-	return m.WithClient(func(client *kube.Client) error {
-		report, err := client.Text(ctx, "/readyz")
-		for line := range strings.Lines(report) {
-			if failed, ok := strings.CutPrefix(line, "[-]"); ok {
-				return bootstrap.NotYetf("its check %s has not passed", strings.Fields(failed)[0])
-			}
-		}
-		return bootstrap.NotYet(err)
-	})
+	err := m.WithClient(func(client *kube.Client) error { return client.Ping(ctx, "/readyz") })
+	if failed := failedCheck.FindStringSubmatch(fmt.Sprint(err)); failed != nil {
+		return bootstrap.NotYetf("its check %s has not passed", failed[1])
+	}
+	return bootstrap.NotYet(err)
 }

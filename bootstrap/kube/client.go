@@ -75,10 +75,10 @@ func classify(err error) error {
 	return bootstrap.NotYet(err)
 }
 
-// Text returns the body at path, whatever its status: the health endpoints answer in plain text.
-func (c *Client) Text(ctx context.Context, path string) (string, error) {
-	body, err := c.raw(ctx, c.request(http.MethodGet, path))
-	return string(body), err
+// Ping returns nil if path answers with success. A failure has the body in its text.
+func (c *Client) Ping(ctx context.Context, path string) error {
+	_, err := c.raw(ctx, c.request(http.MethodGet, path))
+	return err
 }
 
 // Get reads the object at path.

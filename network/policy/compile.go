@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"bootstrap/network/nft"
 )
 
 type direction string
@@ -21,49 +23,49 @@ const (
 )
 
 // ends returns the fields that hold the address of the policy's own pod, and that of its peer.
-func (d direction) ends() (own, peer field) {
+func (d direction) ends() (own, peer nft.Field) {
 	if d == ingress {
-		return destination, source
+		return nft.Destination, nft.Source
 	}
-	return source, destination
+	return nft.Source, nft.Destination
 }
 
 // compiler builds the IP table, which decides about each new connection.
 type compiler struct {
 	cluster   cluster
 	endpoints endpoints
-	table     table
+	table     nft.Table
 }
 
 // compile returns the rules for a node. Every set in them grants something, so an address that is in
 // none of them, as a new pod's is, is closed.
-func compile(cl cluster, podRange netip.Prefix, sandboxes []sandbox) ruleset {
-	c := compiler{cl, locate(cl, podRange, sandboxes), newTable()}
+func compile(cl cluster, podRange netip.Prefix, sandboxes []localPod) nft.Ruleset {
+	c := compiler{cl, locate(cl, podRange, sandboxes), nft.NewTable()}
 	openForIngress := c.direction(ingress)
 	c.direction(egress)
 
 	// A pod cannot be kept from itself. Such packets pass the node when a Service leads back to the pod.
-	self, _ := c.table.set("self", addressAndAddress)
+	self, _ := c.table.Set("self", nft.AddressAndAddress)
 	for _, s := range c.endpoints.admitted {
-		self.add(s.address.AsSlice(), s.address.AsSlice())
+		self.Add(s.Address.AsSlice(), s.Address.AsSlice())
 	}
 	// Accepting ends only the base chain at hand, so with one for each direction both have their say.
 	for name, d := range map[string]direction{"forward-egress": egress, "forward-ingress": ingress} {
 		own, _ := d.ends()
-		c.table.chains[name] = chain{hook: nftables.ChainHookForward, rules: []rule{
-			when(established, accept),
-			when(pairIn(source, destination, self), accept),
-			when(own.within(podRange), jump(string(d))),
+		c.table.Chains[name] = nft.Chain{Hook: nftables.ChainHookForward, Rules: []nft.Rule{
+			nft.When(nft.Established, nft.Accept),
+			nft.When(nft.PairIn(nft.Source, nft.Destination, self), nft.Accept),
+			nft.When(own.Within(podRange), nft.Jump(string(d))),
 		}}
 	}
 	// There is no chain for output: a node may always reach its pods.
 	bridgeAddress := podRange.Masked().Addr().Next()
-	c.table.chains["input-egress"] = chain{hook: nftables.ChainHookInput, rules: []rule{
-		when(established, accept),
-		when(source.is(bridgeAddress.AsSlice()), accept),
-		when(source.within(podRange), jump(string(egress))),
+	c.table.Chains["input-egress"] = nft.Chain{Hook: nftables.ChainHookInput, Rules: []nft.Rule{
+		nft.When(nft.Established, nft.Accept),
+		nft.When(nft.Source.Is(bridgeAddress.AsSlice()), nft.Accept),
+		nft.When(nft.Source.Within(podRange), nft.Jump(string(egress))),
 	}}
-	return ruleset{
+	return nft.Ruleset{
 		nftables.TableFamilyIPv4:   c.table,
 		nftables.TableFamilyBridge: guardPorts(podRange, sandboxes, c.endpoints.admitted, openForIngress),
 	}
@@ -71,10 +73,10 @@ func compile(cl cluster, podRange netip.Prefix, sandboxes []sandbox) ruleset {
 
 // direction adds the chain that decides in one direction, with a chain for each policy that selects a
 // pod of this node. It returns the sandboxes that are not isolated.
-func (c compiler) direction(d direction) (open []sandbox) {
+func (c compiler) direction(d direction) (open []localPod) {
 	own, _ := d.ends()
-	openSet, _ := c.table.set("open-"+string(d), nftables.TypeIPAddr)
-	decide := []rule{when(own.in(openSet), accept)}
+	openSet, _ := c.table.Set("open-"+string(d), nftables.TypeIPAddr)
+	decide := []nft.Rule{nft.When(own.In(openSet), nft.Accept)}
 	isolated := sets.New[netip.Addr]()
 	namespacesWithPolicy := sets.New[string]()
 	for _, key := range slices.Sorted(maps.Keys(c.cluster.Policies)) {
@@ -94,20 +96,20 @@ func (c compiler) direction(d direction) (open []sandbox) {
 			continue
 		}
 		name := chainName(d, key)
-		selectedSet, _ := c.table.set("pods-"+digest(key), nftables.TypeIPAddr)
+		selectedSet, _ := c.table.Set("pods-"+digest(key), nftables.TypeIPAddr)
 		for _, address := range selected {
-			selectedSet.add(address.AsSlice())
+			selectedSet.Add(address.AsSlice())
 		}
-		c.table.chains[name] = chain{rules: c.allow(d, policy.Namespace, rules)}
-		decide = append(decide, when(own.in(selectedSet), jump(name)))
+		c.table.Chains[name] = nft.Chain{Rules: c.allow(d, policy.Namespace, rules)}
+		decide = append(decide, nft.When(own.In(selectedSet), nft.Jump(name)))
 	}
-	c.table.chains[string(d)] = chain{rules: append(decide, drop)}
+	c.table.Chains[string(d)] = nft.Chain{Rules: append(decide, nft.Drop)}
 
 	for _, s := range c.endpoints.admitted {
 		// Until a pod's labels are known, any policy of its namespace may be meant for it.
-		undecided := c.cluster.podIn(s) == nil && namespacesWithPolicy.Has(s.pod.Namespace)
-		if s.exempt || (!undecided && !isolated.Has(s.address)) {
-			openSet.add(s.address.AsSlice())
+		undecided := c.cluster.podIn(s) == nil && namespacesWithPolicy.Has(s.PodNamespace)
+		if s.exempt || (!undecided && !isolated.Has(s.Address)) {
+			openSet.Add(s.Address.AsSlice())
 			open = append(open, s)
 		}
 	}
@@ -115,12 +117,12 @@ func (c compiler) direction(d direction) (open []sandbox) {
 }
 
 // allow returns the rules that accept what a policy allows.
-func (c compiler) allow(d direction, namespace string, rules []policyRule) (accepting []rule) {
+func (c compiler) allow(d direction, namespace string, rules []policyRule) (accepting []nft.Rule) {
 	for _, r := range rules {
 		ports := c.portMatches(d, r.Ports)
 		for _, peer := range c.peerMatches(d, namespace, slices.Concat(r.From, r.To)) {
 			for _, port := range ports {
-				accepting = append(accepting, when(peer, port, accept))
+				accepting = append(accepting, nft.When(peer, port, nft.Accept))
 			}
 		}
 	}

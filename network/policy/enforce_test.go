@@ -15,9 +15,11 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/state"
+	"bootstrap/network/sandbox"
 )
 
 // scene is a node with a real API server, and an agent that can be stopped and cut off.
@@ -106,11 +108,11 @@ func (s *scene) report(p *pod, phase string, address netip.Addr) {
 
 // run starts a local pod that listens on ports 80 to 82. Its status never gets the address.
 func (s *scene) run(p *pod, last int) testSandbox {
-	sandbox := startSandbox(s.T, p.objectName, p.UID, last)
+	localPod := startSandbox(s.T, p.objectName, p.UID, last)
 	for port := uint16(80); port <= 82; port++ {
-		sandbox.serve(s.T, port)
+		localPod.serve(s.T, port)
 	}
-	return sandbox
+	return localPod
 }
 
 // podWatches asks the API server how many watches of pods it serves.
@@ -136,7 +138,9 @@ func (s *scene) signal() {
 // The steps build on each other, as a cluster's life does.
 func TestEnforce(t *testing.T) {
 	startNetwork(t)
-	s := &scene{T: t, config: startAPIServer(t, artifacts), tampered: make(chan struct{})}
+	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("LAB_KUBECONFIG"))
+	must(t, err)
+	s := &scene{T: t, config: config, tampered: make(chan struct{})}
 	var err error
 	s.admin, err = kube.New(s.config)
 	must(t, err)
@@ -288,10 +292,10 @@ func TestEnforce(t *testing.T) {
 	inForce()
 
 	step("a failure is reported for as long as it lasts")
-	must(t, os.Mkdir(leaseDir+"/10.240.1.99", 0o700))
+	must(t, os.Mkdir(sandbox.LeaseDir+"/10.240.1.99", 0o700))
 	s.patch(namespacesPath+"/free", `{"metadata": {"labels": null}}`)
 	eventually(t, "a failure", func() bool { return Failure() != nil })
-	must(t, os.Remove(leaseDir+"/10.240.1.99"))
+	must(t, os.Remove(sandbox.LeaseDir+"/10.240.1.99"))
 	eventually(t, "no failure", func() bool { return Failure() == nil })
 	free.isKeptFrom(t, db.address, 82)
 

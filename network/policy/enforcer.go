@@ -7,13 +7,15 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"bootstrap/network/nft"
 )
 
 // enforcer turns what is known of the cluster and of this node's sandboxes into the kernel's rules.
 type enforcer struct {
 	node    Node
 	cluster cluster
-	kernel  kernel
+	kernel  nft.Kernel
 	// owners has the sandbox that held each address when the rules were last loaded.
 	owners map[netip.Addr]string
 	// exempt has the sandboxes that ran before the first policy, until the pods are listed: closing them
@@ -22,7 +24,7 @@ type enforcer struct {
 	// policiesLost says that policies were stored but cannot be read. Every pod is then closed.
 	policiesLost bool
 	// wanted is the result of the last enforce, or nil; stored is the one that the stored files lead to.
-	wanted, stored ruleset
+	wanted, stored nft.Ruleset
 }
 
 // enforce brings the kernel up to date.
@@ -32,7 +34,7 @@ func (e *enforcer) enforce() error {
 		return e.load(compile(cluster{}, e.node.PodRange, nil))
 	case len(e.cluster.Policies) == 0:
 		e.owners = nil
-		return e.load(ruleset{})
+		return e.load(nft.Ruleset{})
 	}
 	sandboxes, err := readSandboxes()
 	if err != nil {
@@ -40,8 +42,8 @@ func (e *enforcer) enforce() error {
 	}
 	owners := make(map[netip.Addr]string, len(sandboxes))
 	for i, s := range sandboxes {
-		owners[s.address] = s.id
-		sandboxes[i].exempt = e.exempt.Has(s.id)
+		owners[s.Address] = s.ID
+		sandboxes[i].exempt = e.exempt.Has(s.ID)
 	}
 	vacated := sets.New[netip.Addr]()
 	for address, id := range e.owners {
@@ -50,7 +52,7 @@ func (e *enforcer) enforce() error {
 		}
 	}
 	// An address is closed, then its connections are forgotten, and only then is its next owner let in.
-	settled := slices.DeleteFunc(slices.Clone(sandboxes), func(s sandbox) bool { return vacated.Has(s.address) })
+	settled := slices.DeleteFunc(slices.Clone(sandboxes), func(s localPod) bool { return vacated.Has(s.Address) })
 	if err := e.load(compile(e.cluster, e.node.PodRange, settled)); err != nil {
 		return err
 	}
@@ -66,7 +68,7 @@ func (e *enforcer) enforce() error {
 	return nil
 }
 
-func (e *enforcer) load(want ruleset) error {
+func (e *enforcer) load(want nft.Ruleset) error {
 	e.wanted = want
 	return e.repair()
 }
@@ -76,13 +78,13 @@ func (e *enforcer) repair() error {
 	if e.wanted == nil {
 		return nil
 	}
-	return e.kernel.load(e.wanted)
+	return e.kernel.Load(e.wanted)
 }
 
 // remember stores the view if the policies or the rules have changed. Most changes to pods of other
 // nodes alter neither.
 func (e *enforcer) remember(ctx context.Context, policiesChanged bool) error {
-	if e.policiesLost || (!policiesChanged && e.stored != nil && e.stored.equal(e.wanted)) {
+	if e.policiesLost || (!policiesChanged && e.stored != nil && e.stored.Equal(e.wanted)) {
 		return nil
 	}
 	e.stored = nil

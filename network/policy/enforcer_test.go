@@ -12,6 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"bootstrap/network/nft"
+
+	"bootstrap/network/sandbox"
 )
 
 func (c cluster) addPolicy(t failer, namespace, name, spec string) {
@@ -37,7 +41,7 @@ func (c cluster) run(t *testing.T, name, app string, last int) testSandbox {
 // startShop returns an enforcer under which pods with app=db hear only app=front, and call nobody.
 func startShop(t *testing.T) *enforcer {
 	startNetwork(t)
-	e := &enforcer{node: testNode, cluster: newCluster()}
+	e := &enforcer{kernel: newKernel(), node: testNode, cluster: newCluster()}
 	e.cluster.addPolicy(t, "shop", strings.Repeat("long-", 50)+"end", `{"podSelector": {"matchLabels": {"app": "db"}},
 		"policyTypes": ["Ingress", "Egress"], "ingress": [{"from": [{"podSelector": {"matchLabels": {"app": "front"}}}]}]}`)
 	return e
@@ -205,7 +209,7 @@ func TestAddressesAreReadAsTheAPIServerReadsThem(t *testing.T) {
 
 // largeCluster has 5,000 pods in 50 namespaces and 500 policies, each of which selects one of this
 // node's 100 pods.
-func largeCluster(t failer) (c cluster, sandboxes []sandbox) {
+func largeCluster(t failer) (c cluster, sandboxes []localPod) {
 	c = newCluster()
 	address := netip.MustParseAddr("10.241.0.0")
 	for i := range 5000 {
@@ -217,7 +221,8 @@ func largeCluster(t failer) (c cluster, sandboxes []sandbox) {
 		p.Status.PodIP.Addr = address
 		if i < 100 {
 			p.Status.PodIP.Addr = netip.MustParseAddr(fmt.Sprint("10.240.1.", 100+i))
-			sandboxes = append(sandboxes, sandbox{id: p.UID, address: p.Status.PodIP.Addr, port: fmt.Sprint("veth", i), pod: p.objectName, podUID: p.UID})
+			sandboxes = append(sandboxes, localPod{Sandbox: sandbox.Sandbox{
+				ID: p.UID, Address: p.Status.PodIP.Addr, Port: fmt.Sprint("veth", i), PodNamespace: p.Namespace, Pod: p.Name, PodUID: p.UID}})
 		}
 	}
 	for i := range 500 {
@@ -240,12 +245,12 @@ func TestLargeClusterLoads(t *testing.T) {
 	}
 	c.addPolicy(t, "team0", "blocklist", `{"policyTypes": ["Egress"], "egress": [{"to": [
 		{"ipBlock": {"cidr": "0.0.0.0/0", "except": [`+strings.Join(except, ",")+`]}}]}]}`)
-	var k kernel
-	for _, running := range [][]sandbox{sandboxes, sandboxes[:30]} {
+	k := newKernel()
+	for _, running := range [][]localPod{sandboxes, sandboxes[:30]} {
 		want := compile(c, testNode.PodRange, running)
-		must(t, k.load(want))
+		must(t, k.Load(want))
 		kernelHas(t, want)
-		if chains := len(want[families[0]].chains); chains < 10*len(running) {
+		if chains := len(want[k.Families[0]].Chains); chains < 10*len(running) {
 			t.Fatalf("only %d chains for %d pods", chains, len(running))
 		}
 	}
@@ -254,13 +259,13 @@ func TestLargeClusterLoads(t *testing.T) {
 func BenchmarkLargeCluster(b *testing.B) {
 	b.Cleanup(func() { must(b, Remove()) })
 	c, sandboxes := largeCluster(b)
-	e := enforcer{node: testNode, cluster: c}
+	e := enforcer{kernel: newKernel(), node: testNode, cluster: c}
 	for _, work := range []struct {
 		name string
 		do   func() error
 	}{
 		{"first load", func() error {
-			must(b, e.load(ruleset{}))
+			must(b, e.load(nft.Ruleset{}))
 			return e.load(compile(c, testNode.PodRange, sandboxes))
 		}},
 		{"one pod changes", func() error {
@@ -269,7 +274,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 			return e.load(compile(c, testNode.PodRange, sandboxes))
 		}},
 		{"store", func() error { return e.store(b.Context()) }},
-		{"check for tampering", func() error { e.kernel.doubt(); return e.repair() }},
+		{"check for tampering", func() error { e.kernel.Doubt(); return e.repair() }},
 	} {
 		b.Run(work.name, func(b *testing.B) {
 			for b.Loop() {

@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"pgregory.net/rapid"
+
+	"bootstrap/network/nft"
 )
 
 var (
@@ -152,7 +154,7 @@ func TestKernelAgreesWithTheSpecification(t *testing.T) {
 		parties = append(parties, party{place: far(address)})
 	}
 	probe := newProber(t, parties)
-	e := enforcer{node: testNode}
+	e := enforcer{kernel: newKernel(), node: testNode}
 	verdicts := map[bool]int{}
 	rapid.Check(t, func(t *rapid.T) {
 		e.cluster = drawCluster(t, parties)
@@ -172,12 +174,12 @@ func TestKernelAgreesWithTheSpecification(t *testing.T) {
 	}
 }
 
-func kernelHas(t failer, want ruleset) {
+func kernelHas(t failer, want nft.Ruleset) {
 	t.Helper()
-	for _, family := range families {
-		found, err := readTable(new(nftables.Conn), &nftables.Table{Family: family, Name: Table})
+	for _, family := range newKernel().Families {
+		found, err := nft.ReadTable(new(nftables.Conn), &nftables.Table{Family: family, Name: Table})
 		must(t, err)
-		if !found.equal(want[family]) {
+		if !found.Equal(want[family]) {
 			t.Fatalf("the table of family %d does not read back as it was loaded", family)
 		}
 	}

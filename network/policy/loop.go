@@ -13,6 +13,7 @@ import (
 
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
+	"bootstrap/network/sandbox"
 )
 
 // A change after a quiet time is acted on at once. A pause follows each round, in which further changes
@@ -66,7 +67,7 @@ func (l *loop) run(ctx context.Context, tampered <-chan struct{}) {
 		case <-sandboxEventsLost:
 			l.outdated = true
 		case <-tampered:
-			l.kernel.doubt()
+			l.kernel.Doubt()
 			due = true
 		case <-pause:
 			pause = nil
@@ -125,7 +126,7 @@ func (l *loop) watch(ctx context.Context) (err error) {
 			}
 			l.exempt = sets.New[string]()
 			for _, s := range running {
-				l.exempt.Insert(s.id)
+				l.exempt.Insert(s.ID)
 			}
 		}
 	}
@@ -134,15 +135,15 @@ func (l *loop) watch(ctx context.Context) (err error) {
 	}
 	if l.sandboxes == nil {
 		if l.sandboxes, err = fsnotify.NewWatcher(); err != nil {
-			return fmt.Errorf("watch %s (is fs.inotify.max_user_instances too low?): %w", resultDir, err)
+			return fmt.Errorf("watch %s (is fs.inotify.max_user_instances too low?): %w", sandbox.ResultDir, err)
 		}
 	}
 	// In every round, because a watch ends when its folder is removed.
-	if err := host.MakeFolder(resultDir, 0o700); err != nil {
+	if err := host.MakeFolder(sandbox.ResultDir, 0o700); err != nil {
 		return err
 	}
-	if err := l.sandboxes.Add(resultDir); err != nil {
-		return fmt.Errorf("watch %s: %w", resultDir, err)
+	if err := l.sandboxes.Add(sandbox.ResultDir); err != nil {
+		return fmt.Errorf("watch %s: %w", sandbox.ResultDir, err)
 	}
 	return nil
 }

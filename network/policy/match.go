@@ -11,15 +11,17 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	netutils "k8s.io/utils/net"
+
+	"bootstrap/network/nft"
 )
 
 // anything is the list of matches for a policy's rule that names no peers, or no ports.
-var anything = []rule{nil}
+var anything = []nft.Rule{nil}
 
 var protocolNumbers = map[string]byte{"TCP": unix.IPPROTO_TCP, "UDP": unix.IPPROTO_UDP, "SCTP": unix.IPPROTO_SCTP}
 
 // peerMatches returns matches of which a packet to or from one of the peers meets at least one.
-func (c compiler) peerMatches(d direction, namespace string, peers []policyPeer) (matches []rule) {
+func (c compiler) peerMatches(d direction, namespace string, peers []policyPeer) (matches []nft.Rule) {
 	if len(peers) == 0 {
 		return anything
 	}
@@ -29,31 +31,31 @@ func (c compiler) peerMatches(d direction, namespace string, peers []policyPeer)
 		if peer.IPBlock != nil {
 			blocks.AddSet(peer.IPBlock.addresses())
 		} else if pods, ok := c.peerSet(namespace, peer); ok {
-			matches = append(matches, address.in(pods))
+			matches = append(matches, address.In(pods))
 		}
 	}
 	if all, _ := blocks.IPSet(); len(all.Ranges()) > 0 { // only invalid prefixes are errors, and none was added
 		ranges := all.Ranges()
-		matches = append(matches, address.in(c.table.rangeSet("blocks-"+digest(fmt.Sprint(ranges)), ranges)))
+		matches = append(matches, address.In(c.table.RangeSet("blocks-"+digest(fmt.Sprint(ranges)), ranges)))
 	}
 	return matches
 }
 
 // peerSet returns the addresses of the pods that a peer selects. A peer that cannot be understood, as
 // one of a later API version may be, has no set and so grants nothing.
-func (c compiler) peerSet(ownNamespace string, peer policyPeer) (s set, ok bool) {
+func (c compiler) peerSet(ownNamespace string, peer policyPeer) (s nft.Set, ok bool) {
 	if peer.PodSelector == nil && peer.NamespaceSelector == nil {
-		return set{}, false
+		return nft.Set{}, false
 	}
 	pods, podsErr := selectorOrAll(peer.PodSelector)
 	namespaces, namespacesErr := selectorOrAll(peer.NamespaceSelector)
 	if podsErr != nil || namespacesErr != nil {
-		return set{}, false
+		return nft.Set{}, false
 	}
 	if peer.NamespaceSelector != nil {
 		ownNamespace = ""
 	}
-	s, made := c.table.set("peers-"+digest(fmt.Sprintf("%s;%s;%s", ownNamespace, namespaces, pods)), nftables.TypeIPAddr)
+	s, made := c.table.Set("peers-"+digest(fmt.Sprintf("%s;%s;%s", ownNamespace, namespaces, pods)), nftables.TypeIPAddr)
 	if !made {
 		return s, true
 	}
@@ -61,7 +63,7 @@ func (c compiler) peerSet(ownNamespace string, peer policyPeer) (s set, ok bool)
 		known := c.cluster.Namespaces[name]
 		if name == ownNamespace || (ownNamespace == "" && known != nil && namespaces.Matches(known.Metadata.Labels)) {
 			for _, address := range matching(candidates, pods) {
-				s.add(address.AsSlice())
+				s.Add(address.AsSlice())
 			}
 		}
 	}
@@ -101,7 +103,7 @@ func ipv4Prefix(cidr string) netip.Prefix {
 }
 
 // portMatches returns matches of which a packet to one of the ports meets at least one.
-func (c compiler) portMatches(d direction, ports []policyPort) (matches []rule) {
+func (c compiler) portMatches(d direction, ports []policyPort) (matches []nft.Rule) {
 	if len(ports) == 0 {
 		return anything
 	}
@@ -110,14 +112,14 @@ func (c compiler) portMatches(d direction, ports []policyPort) (matches []rule) 
 		if !known {
 			continue
 		}
-		match := protocol.is([]byte{number})
+		match := nft.Protocol.Is([]byte{number})
 		switch {
 		case port.Port == nil:
 		case port.Port.Type == intstr.String:
-			match = when(match, pairIn(destination, destinationPort, c.namedPortSet(d, port.Port.StrVal, port.Protocol)))
+			match = nft.When(match, nft.PairIn(nft.Destination, nft.DestinationPort, c.namedPortSet(d, port.Port.StrVal, port.Protocol)))
 		default:
 			first := uint16(port.Port.IntVal) //nolint:gosec // the API server allows 1 to 65535
-			match = when(match, destinationPort.between(bigEndian(first), bigEndian(max(first, port.EndPort))))
+			match = nft.When(match, nft.DestinationPort.Between(nft.BigEndian(first), nft.BigEndian(max(first, port.EndPort))))
 		}
 		matches = append(matches, match)
 	}
@@ -125,8 +127,8 @@ func (c compiler) portMatches(d direction, ports []policyPort) (matches []rule) 
 }
 
 // namedPortSet returns what a port's name means at each possible destination.
-func (c compiler) namedPortSet(d direction, name, protocol string) set {
-	s, made := c.table.set(fmt.Sprintf("%s-port-%s-%s", d, protocol, name), addressAndPort)
+func (c compiler) namedPortSet(d direction, name, protocol string) nft.Set {
+	s, made := c.table.Set(fmt.Sprintf("%s-port-%s-%s", d, protocol, name), nft.AddressAndPort)
 	if !made {
 		return s
 	}
@@ -137,7 +139,7 @@ func (c compiler) namedPortSet(d direction, name, protocol string) set {
 	for _, inNamespace := range destinations {
 		for _, e := range inNamespace {
 			for _, number := range e.portsNamed(name, protocol) {
-				s.add(e.address.AsSlice(), bigEndian(number))
+				s.Add(e.address.AsSlice(), nft.BigEndian(number))
 			}
 		}
 	}

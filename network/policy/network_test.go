@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/netip"
 	"os"
 	"os/exec"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -30,7 +32,11 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	artifacts = isolate()
+	if os.Getenv("LAB_KUBECONFIG") == "" {
+		const script = "../../scripts/lab/apiserver"
+		log.Fatal(syscall.Exec(script, append([]string{script}, os.Args...), os.Environ()))
+	}
+	artifacts = os.Getenv("LAB_ARTIFACTS")
 	os.Exit(m.Run())
 }
 

@@ -106,8 +106,8 @@ func (p *pod) portsNamed(name, protocol string) (numbers []uint16) {
 }
 
 // podIn returns the pod that runs in a sandbox, or nil if the API server has not told of it.
-func (c cluster) podIn(s sandbox) *pod {
-	if p := c.Pods[s.pod.key()]; p != nil && cmp.Or(p.Annotations.StaticUID, p.UID) == s.podUID {
+func (c cluster) podIn(s localPod) *pod {
+	if p := c.Pods[objectName{s.PodNamespace, s.Pod}.key()]; p != nil && cmp.Or(p.Annotations.StaticUID, p.UID) == s.PodUID {
 		return p
 	}
 	return nil

@@ -8,11 +8,18 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/google/nftables"
+
 	"bootstrap/bootstrap/kube"
+	"bootstrap/network/nft"
 )
 
 // Table is the name of this package's two nftables tables, one of the ip family and one of bridge.
 const Table = "bootstrap-policy"
+
+func newKernel() nft.Kernel {
+	return nft.Kernel{Name: Table, Families: []nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyBridge}}
+}
 
 // Node is the machine on which policies are enforced.
 type Node struct {
@@ -33,7 +40,7 @@ func Restore(node Node) error {
 	if err := node.check(); err != nil {
 		return err
 	}
-	e := enforcer{node: node}
+	e := enforcer{node: node, kernel: newKernel()}
 	_ = e.recall() // what cannot be read leaves pods closed, and Enforce reports and replaces it
 	if len(e.cluster.Policies) == 0 && !e.policiesLost {
 		return nil
@@ -48,14 +55,15 @@ func Enforce(ctx context.Context, client *kube.Client, node Node, tampered <-cha
 	if err := node.check(); err != nil {
 		return err
 	}
-	l := loop{enforcer: enforcer{node: node}, client: client, updates: make(chan update)}
+	l := loop{enforcer: enforcer{node: node, kernel: newKernel()}, client: client, updates: make(chan update)}
 	l.run(ctx, tampered)
 	return nil
 }
 
 // Remove deletes the tables and the stored files. Call it only when Enforce is not running.
 func Remove() error {
+	tables := newKernel()
 	return errors.Join(
-		new(kernel).load(ruleset{}),
+		tables.Load(nft.Ruleset{}),
 		removeFiles(string(storedPolicies), string(storedPods), string(storedFailure)))
 }

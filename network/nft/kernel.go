@@ -1,10 +1,9 @@
-package policy
+package nft
 
 import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -22,40 +21,59 @@ const (
 	elementsPerMessage = 1000
 )
 
-var families = []nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyBridge}
-
-// kernel keeps the kernel's tables as they are wanted.
-type kernel struct {
+// Kernel keeps the kernel's tables as they are wanted.
+type Kernel struct {
+	// Name is the name of the tables, and Families all in which there may be one.
+	Name     string
+	Families []nftables.TableFamily
 	// loaded is what the kernel has; nil when that is in doubt.
-	loaded ruleset
+	loaded Ruleset
 }
 
-// doubt makes the next load look at the kernel first.
-func (k *kernel) doubt() { k.loaded = nil }
-
-// load makes the kernel have want, in one transaction.
-func (k *kernel) load(want ruleset) error {
-	if k.loaded != nil && k.loaded.equal(want) {
-		return nil
-	}
+// Open connects to the kernel's nftables. The caller calls CloseLasting.
+func Open() (*nftables.Conn, error) {
 	conn, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(c *netlink.Conn) error {
 		return errors.Join(c.SetReadBuffer(socketBuffer), c.SetWriteBuffer(socketBuffer))
 	}))
 	if err != nil {
-		return fmt.Errorf("open nftables: %w", err)
+		return nil, fmt.Errorf("open nftables, which the kernel must have: %w", err)
+	}
+	return conn, nil
+}
+
+// Insert adds the elements of s to the kernel's set of that name, at a cost that does not depend on
+// how many that has.
+func Insert(id *nftables.Table, s Set) error {
+	conn := new(nftables.Conn)
+	return errors.Join(sendElements(conn.SetAddElements, s.in(id), s.elements), conn.Flush())
+}
+
+// Doubt makes the next load look at the kernel first.
+func (k *Kernel) Doubt() { k.loaded = nil }
+
+// Load makes the kernel have want, in one transaction.
+func (k *Kernel) Load(want Ruleset) error {
+	if k.loaded != nil && k.loaded.Equal(want) {
+		return nil
+	}
+	conn, err := Open()
+	if err != nil {
+		return err
 	}
 	defer conn.CloseLasting() //nolint:errcheck // all answers were read
 	before := k.loaded
-	k.doubt()
-	for _, family := range families {
-		id := &nftables.Table{Family: family, Name: Table}
+	k.Doubt()
+	for _, family := range k.Families {
+		id := &nftables.Table{Family: family, Name: k.Name}
 		old, present := before[family]
 		wanted, needed := want[family]
 		if before == nil {
 			// A table that cannot be read has something in it that is not ours.
-			if found, err := readTable(conn, id); err == nil && found.equal(wanted) {
+			found, err := ReadTable(conn, id)
+			if err == nil && found.Equal(wanted) {
 				continue
 			}
+			present = err == nil && found.Chains == nil // none to delete, which spares waiting for the kernel's RCU
 		}
 		if !present || !needed {
 			conn.DelTable(conn.AddTable(id)) // deleting alone fails if there is none
@@ -68,16 +86,16 @@ func (k *kernel) load(want ruleset) error {
 	}
 	if err := conn.Flush(); err != nil {
 		first, _, _ := strings.Cut(err.Error(), "\n") // one failure brings one more for each later message
-		return fmt.Errorf("load the nftables tables %s, which need the ip and bridge families: %s", Table, first)
+		return fmt.Errorf("load the nftables tables %s, which need the kernel to have their families: %s", k.Name, first)
 	}
 	k.loaded = want
 	return nil
 }
 
 // changeTable queues the steps from old to want, in an order in which nothing refers to what is absent.
-func changeTable(conn *nftables.Conn, id *nftables.Table, old, want table) error {
-	for name, s := range want.sets {
-		before, present := old.sets[name]
+func changeTable(conn *nftables.Conn, id *nftables.Table, old, want Table) error {
+	for name, s := range want.Sets {
+		before, present := old.Sets[name]
 		if !present {
 			if err := conn.AddSet(s.in(id), nil); err != nil {
 				return err
@@ -90,34 +108,37 @@ func changeTable(conn *nftables.Conn, id *nftables.Table, old, want table) error
 			return err
 		}
 	}
-	for name, c := range want.chains {
-		if _, present := old.chains[name]; !present {
+	for name, c := range want.Chains {
+		if _, present := old.Chains[name]; !present {
 			added := &nftables.Chain{Table: id, Name: name}
-			if c.hook != nil {
-				added.Type, added.Hooknum, added.Priority = nftables.ChainTypeFilter, c.hook, &c.priority
+			if c.Hook != nil {
+				added.Type, added.Hooknum, added.Priority = nftables.ChainTypeFilter, c.Hook, &c.Priority
+			}
+			if c.NAT {
+				added.Type = nftables.ChainTypeNAT
 			}
 			conn.AddChain(added)
 		}
 	}
-	for name, c := range old.chains {
-		if !c.equal(want.chains[name]) {
+	for name, c := range old.Chains {
+		if !c.equal(want.Chains[name]) {
 			conn.FlushChain(&nftables.Chain{Table: id, Name: name})
 		}
 	}
-	for name, c := range want.chains {
-		if !c.equal(old.chains[name]) {
-			for _, r := range c.rules {
+	for name, c := range want.Chains {
+		if !c.equal(old.Chains[name]) {
+			for _, r := range c.Rules {
 				conn.AddRule(&nftables.Rule{Table: id, Chain: &nftables.Chain{Name: name}, Exprs: r})
 			}
 		}
 	}
-	for name := range old.chains {
-		if _, needed := want.chains[name]; !needed {
+	for name := range old.Chains {
+		if _, needed := want.Chains[name]; !needed {
 			conn.DelChain(&nftables.Chain{Table: id, Name: name})
 		}
 	}
-	for name, s := range old.sets {
-		if _, needed := want.sets[name]; !needed {
+	for name, s := range old.Sets {
+		if _, needed := want.Sets[name]; !needed {
 			conn.DelSet(s.in(id))
 		}
 	}
@@ -125,7 +146,7 @@ func changeTable(conn *nftables.Conn, id *nftables.Table, old, want table) error
 }
 
 // in returns the set as the library describes it.
-func (s set) in(id *nftables.Table) *nftables.Set {
+func (s Set) in(id *nftables.Table) *nftables.Set {
 	// Sets are found by name. Given no ID, the library would draw one from a global counter without a lock.
 	described := &nftables.Set{Table: id, ID: 1, Name: s.name, KeyType: s.keyType, Interval: s.interval}
 	if s.keyType == nftables.TypeIFName {
@@ -149,24 +170,24 @@ func sendElements(send func(*nftables.Set, []nftables.SetElement) error, s *nfta
 	return nil
 }
 
-// readTable returns the kernel's table, or the zero table if there is none.
-func readTable(conn *nftables.Conn, id *nftables.Table) (table, error) {
+// ReadTable returns the kernel's table, or the zero table if there is none.
+func ReadTable(conn *nftables.Conn, id *nftables.Table) (Table, error) {
 	tables, err := conn.ListTablesOfFamily(id.Family)
 	at := slices.IndexFunc(tables, func(t *nftables.Table) bool { return t.Name == id.Name })
 	if err != nil || at < 0 {
-		return table{}, err
+		return Table{}, err
 	}
 	if tables[at].Flags != 0 {
-		return table{}, errors.New("the table is dormant")
+		return Table{}, errors.New("the table is dormant")
 	}
-	found := newTable()
+	found := NewTable()
 	if err := readChains(conn, id, found); err != nil {
-		return table{}, err
+		return Table{}, err
 	}
 	return found, readSets(conn, id, found)
 }
 
-func readChains(conn *nftables.Conn, id *nftables.Table, into table) error {
+func readChains(conn *nftables.Conn, id *nftables.Table, into Table) error {
 	chains, err := conn.ListChainsOfTableFamily(id.Family)
 	if err != nil {
 		return err
@@ -182,19 +203,19 @@ func readChains(conn *nftables.Conn, id *nftables.Table, into table) error {
 		if err != nil {
 			return err
 		}
-		found := chain{hook: c.Hooknum}
+		found := Chain{Hook: c.Hooknum, NAT: c.Type == nftables.ChainTypeNAT}
 		if c.Priority != nil {
-			found.priority = *c.Priority
+			found.Priority = *c.Priority
 		}
 		for _, r := range rules {
-			found.rules = append(found.rules, r.Exprs)
+			found.Rules = append(found.Rules, r.Exprs)
 		}
-		into.chains[c.Name] = found
+		into.Chains[c.Name] = found
 	}
 	return nil
 }
 
-func readSets(conn *nftables.Conn, id *nftables.Table, into table) error {
+func readSets(conn *nftables.Conn, id *nftables.Table, into Table) error {
 	all, err := conn.GetSets(id)
 	if err != nil {
 		return err
@@ -204,19 +225,10 @@ func readSets(conn *nftables.Conn, id *nftables.Table, into table) error {
 		if err != nil {
 			return err
 		}
-		found, _ := into.set(s.Name, s.KeyType)
+		found, _ := into.Set(s.Name, s.KeyType)
 		for _, e := range elements {
 			found.elements.Insert(element{string(e.Key), e.IntervalEnd})
 		}
 	}
 	return nil
 }
-
-func (r ruleset) equal(other ruleset) bool { return maps.EqualFunc(r, other, table.equal) }
-
-func (t table) equal(other table) bool {
-	return maps.EqualFunc(t.chains, other.chains, chain.equal) &&
-		maps.EqualFunc(t.sets, other.sets, func(a, b set) bool { return a.elements.Equal(b.elements) })
-}
-
-func (c chain) equal(other chain) bool { return reflect.DeepEqual(c, other) }
