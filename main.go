@@ -15,14 +15,15 @@ import (
 
 var phases = []setup.Phase{
 	{Name: "grains", Plan: grains.Plan},
-	{Name: "network", Plan: network.Plan, Vet: network.Vet, Lock: network.Lock},
+	{Name: "network", Plan: network.Plan, Vet: network.Vet, Proof: network.Proof, Lock: network.Lock},
 	{Name: "units", Plan: units.Plan, Vet: units.Vet, NeedsCluster: true},
 	{Name: "addons", Plan: addons.Plan, Vet: addons.Vet, NeedsCluster: true},
 }
 
 func main() {
 	os.Exit(cli.Main(cli.Phases(phases...),
+		network.CheckCommand,
 		addons.Command,
-		cli.Agent(network.Keep, cluster.Approve, units.Renew),
+		cli.Agent(network.Keep, network.Enforce, network.Respond, cluster.Approve, units.Renew),
 	))
 }

@@ -22,6 +22,8 @@ type Change struct {
 	Makes Thing
 	// Replaces says that Makes exists already. The runner refuses that unless we made it.
 	Replaces bool
+	// Removes, if set, is what Do deletes. The runner leaves it alone unless we made it.
+	Removes Thing
 	// Waits says that Do writes nothing, and only waits for something else to happen.
 	Waits bool
 

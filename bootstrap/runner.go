@@ -15,6 +15,7 @@ type Ledger interface {
 	Owns(Thing) bool
 	// Record is durable when it returns.
 	Record(Thing) error
+	Forget(Thing) error
 }
 
 // Outcome is what the runner found or did at a resource.
@@ -113,7 +114,11 @@ func (p *pass) check(ctx context.Context, resource Resource) (change *Change, er
 	default:
 		err = Retry(ctx, look)
 	}
-	if err == nil && change != nil && change.Replaces && !p.Ledger.Owns(change.Makes) {
+	switch {
+	case err != nil || change == nil:
+	case change.Removes != (Thing{}) && !p.Ledger.Owns(change.Removes):
+		change = nil
+	case change.Replaces && !p.Ledger.Owns(change.Makes):
 		err = Refuse("%s is there already and bootstrap did not make it; move it out of the way and run again", change.Makes.Name)
 	}
 	return change, err
@@ -126,7 +131,10 @@ func (p *pass) do(ctx context.Context, change *Change) error {
 			return err
 		}
 	}
-	return change.Do(ctx)
+	if err := change.Do(ctx); err != nil || change.Removes == (Thing{}) {
+		return err
+	}
+	return p.Ledger.Forget(change.Removes) // whatever appears there later is someone else's
 }
 
 func (p *pass) visitGroup(ctx context.Context, g *group) error {

@@ -33,6 +33,11 @@ func (w *world) Record(thing Thing) error {
 	return nil
 }
 
+func (w *world) Forget(thing Thing) error {
+	w.records = slices.DeleteFunc(w.records, func(t Thing) bool { return t == thing })
+	return nil
+}
+
 func (w *world) has(name string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -114,6 +119,17 @@ func TestWhatIsNotOursIsNotReplaced(t *testing.T) {
 	w.records = []Thing{thing}
 	if _, err := w.run(false, file); err != nil || !replaced {
 		t.Fatalf("error %v, replaced %v", err, replaced)
+	}
+}
+
+func TestOnlyWhatIsOursIsRemoved(t *testing.T) {
+	thing, removals := Thing{KindFile, "/file"}, 0
+	absent := Func("file", func(context.Context) (*Change, error) {
+		return &Change{Removes: thing, Do: func(context.Context) error { removals++; return nil }}, nil
+	})
+	w := &world{records: []Thing{thing}}
+	if _, err := w.run(false, Sequence(absent, absent)); err != nil || removals != 1 {
+		t.Fatalf("error %v, %d removals", err, removals)
 	}
 }
 

@@ -8,13 +8,7 @@ import (
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
-)
-
-const (
-	cniDir  = "/etc/cni/net.d"
-	cniPath = cniDir + "/20-cbr0.conflist"
-	// leaseDir is emptied by a reboot, as the pods are, so a power cut leaks no address.
-	leaseDir = "/run/cni-ipam"
+	"bootstrap/network/sandbox"
 )
 
 type cniList struct {
@@ -24,7 +18,9 @@ type cniList struct {
 }
 
 type cniPlugin struct {
+	Version          string          `json:"cniVersion,omitempty"`
 	Type             string          `json:"type"`
+	Delegate         cniDelegate     `json:"delegate,omitzero"`
 	Bridge           string          `json:"bridge,omitempty"`
 	MTU              int             `json:"mtu,omitempty"`
 	IsDefaultGateway bool            `json:"isDefaultGateway,omitempty"`
@@ -33,9 +29,20 @@ type cniPlugin struct {
 	Capabilities     cniCapabilities `json:"capabilities,omitzero"`
 }
 
+type cniDelegate struct {
+	HairpinMode      bool `json:"hairpinMode"`
+	IsDefaultGateway bool `json:"isDefaultGateway"`
+}
+
+type cniRoute struct {
+	To string `json:"dst"`
+}
+
 type cniIPAM struct {
 	Type    string       `json:"type"`
-	Subnet  netip.Prefix `json:"subnet"`
+	Subnet  netip.Prefix `json:"subnet,omitzero"`
+	Gateway netip.Addr   `json:"gateway,omitzero"`
+	Routes  []cniRoute   `json:"routes,omitempty"`
 	DataDir string       `json:"dataDir,omitempty"`
 }
 
@@ -50,10 +57,10 @@ func (l layout) cniFile() bootstrap.Resource {
 	if !l.PodRange.IsValid() {
 		return bootstrap.Sequence()
 	}
-	return jsonFile(cniPath, cniList{Version: "1.0.0", Name: machine.Bridge, Plugins: []cniPlugin{{
-		Type: "bridge", Bridge: machine.Bridge, MTU: l.mtu(), IsDefaultGateway: true,
+	return jsonFile(machine.CNIFile, cniList{Version: "1.0.0", Name: sandbox.Network, Plugins: []cniPlugin{{
+		Type: "bridge", Bridge: machine.Bridge, MTU: l.PodMTU(), IsDefaultGateway: true,
 		HairpinMode: true, // lets a pod reach itself through its Service
-		IPAM:        cniIPAM{Type: "host-local", Subnet: l.PodRange, DataDir: leaseDir},
+		IPAM:        cniIPAM{Type: "host-local", Subnet: l.PodRange, DataDir: sandbox.LeaseRoot},
 	}, hostPorts}})
 }
 

@@ -27,6 +27,7 @@ type linkRole string
 
 const (
 	onBridge linkRole = machine.Bridge
+	onVPN    linkRole = machine.VPN
 	onNIC    linkRole = "the cluster NIC"
 	onOther  linkRole = "another link"
 )
@@ -56,6 +57,20 @@ func (r route) add(t *tables) error {
 func (r route) remove(t *tables) error {
 	return t.RouteDel(&netlink.Route{Dst: host.ToIPNet(r.to), Protocol: ourProtocol, Priority: r.metric, Scope: netlink.SCOPE_NOWHERE})
 }
+
+// ownRoute is the route that the kernel makes for the bridge's address, and does not put back.
+type ownRoute struct{ to netip.Prefix }
+
+func (r ownRoute) String() string {
+	return fmt.Sprintf("route %s on %s, for this machine's pods", r.to, onBridge)
+}
+
+func (r ownRoute) row(t *tables) *netlink.Route {
+	return &netlink.Route{Dst: host.ToIPNet(r.to), Src: gateway(r.to).AsSlice(), LinkIndex: t.bridge, Protocol: unix.RTPROT_KERNEL, Scope: netlink.SCOPE_LINK}
+}
+
+func (r ownRoute) add(t *tables) error    { return t.RouteReplace(r.row(t)) }
+func (r ownRoute) remove(t *tables) error { return t.RouteDel(r.row(t)) }
 
 // neighbour spares ARP for a peer's gateway.
 type neighbour struct {

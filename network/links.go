@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
 
 	"bootstrap/bootstrap"
-	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/machine"
 )
 
@@ -48,12 +46,15 @@ func attributes(name string, mtu int, address mac) netlink.LinkAttrs {
 }
 
 func (l layout) bridge() bootstrap.Resource {
-	return link{wanted: &netlink.Bridge{LinkAttrs: attributes(machine.Bridge, l.mtu(), bridgeMAC(l.macSeed()))}}
+	return link{wanted: &netlink.Bridge{LinkAttrs: attributes(machine.Bridge, l.PodMTU(), bridgeMAC(l.macSeed()))}}
 }
 
 func (l layout) tunnel() bootstrap.Resource {
+	if l.Way() != config.SDN {
+		return noLink(machine.Tunnel)
+	}
 	tunnel := &netlink.Vxlan{
-		LinkAttrs: attributes(machine.Tunnel, l.mtu(), tunnelMAC(l.macSeed())),
+		LinkAttrs: attributes(machine.Tunnel, l.PodMTU(), tunnelMAC(l.macSeed())),
 		VxlanId:   l.Cluster.VNI, Port: l.Cluster.VXLANPort,
 		VtepDevIndex: l.NIC.Index, SrcAddr: l.Address().AsSlice(),
 	}
@@ -62,6 +63,30 @@ func (l layout) tunnel() bootstrap.Resource {
 		tunnel.Group, tunnel.Learning = l.VXLANGroup.AsSlice(), true
 	}
 	return link{wanted: tunnel, master: machine.Bridge}
+}
+
+// vpn is the link that OpenVPN attaches to. It has the gateway's address too, as the source of this
+// machine's own packets: the master takes only those from the node's range.
+func (l layout) vpn() bootstrap.Resource {
+	if l.Way() != config.OpenVPN || !l.InCluster {
+		return noLink(machine.VPN)
+	}
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.MTU = machine.VPN, l.PodMTU()
+	tun := &netlink.Tuntap{LinkAttrs: attrs, Mode: netlink.TUNTAP_MODE_TUN, Flags: netlink.TUNTAP_NO_PI}
+	return bootstrap.Sequence(link{wanted: tun}, l.address(machine.VPN, 32))
+}
+
+// noLink removes a link of ours that is no longer wanted.
+func noLink(name string) bootstrap.Resource {
+	return bootstrap.Func("no link "+name+" of ours", func(context.Context) (*bootstrap.Change, error) {
+		found, err := findLink(name)
+		if found == nil {
+			return nil, err
+		}
+		return &bootstrap.Change{Summary: "remove", Removes: bootstrap.Thing{Kind: bootstrap.KindLink, Name: name},
+			Do: func(context.Context) error { return netlink.LinkDel(found) }}, nil
+	})
 }
 
 // fixedPart describes what can only be changed by making the link anew.
@@ -82,7 +107,7 @@ func fixedPart(l netlink.Link) string {
 
 func (l link) ID() string {
 	attrs := l.wanted.Attrs()
-	return fmt.Sprintf("link %s (%s, MTU %d, %s)", attrs.Name, fixedPart(l.wanted), attrs.MTU, attrs.HardwareAddr)
+	return fmt.Sprintf("link %s (%s)", attrs.Name, strings.TrimSuffix(fmt.Sprintf("%s, MTU %d, %s", fixedPart(l.wanted), attrs.MTU, attrs.HardwareAddr), ", "))
 }
 
 func (l link) Check(context.Context) (*bootstrap.Change, error) {
@@ -91,8 +116,8 @@ func (l link) Check(context.Context) (*bootstrap.Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	change := &bootstrap.Change{Summary: "create", Makes: bootstrap.Thing{Kind: bootstrap.KindLink, Name: name}}
 	if found == nil || fixedPart(found) != fixedPart(l.wanted) {
+		change := &bootstrap.Change{Summary: "create", Makes: bootstrap.Thing{Kind: bootstrap.KindLink, Name: name}}
 		if found != nil {
 			change.Summary = "replace, found " + fixedPart(found)
 		}
@@ -100,16 +125,19 @@ func (l link) Check(context.Context) (*bootstrap.Change, error) {
 		return change, nil
 	}
 	fixes, err := l.fixes(found)
+	return mend(fixes), err
+}
+
+// mend returns nil when there is nothing to fix.
+func mend(fixes []fix) *bootstrap.Change {
 	if len(fixes) == 0 {
-		return nil, err
+		return nil
 	}
 	findings := make([]string, len(fixes))
 	for i, fix := range fixes {
 		findings[i] = fix.found
 	}
-	change.Summary = "mend, found " + strings.Join(findings, ", ")
-	change.Do = func(context.Context) error { return applyFixes(fixes) }
-	return change, nil
+	return &bootstrap.Change{Summary: "mend, found " + strings.Join(findings, ", "), Do: func(context.Context) error { return applyFixes(fixes) }}
 }
 
 func (l link) replace(old netlink.Link) error {
@@ -165,36 +193,4 @@ func applyFixes(fixes []fix) error {
 		}
 	}
 	return nil
-}
-
-// bridgeAddress is the pods' gateway, and the bridge's only IPv4 address.
-func (l layout) bridgeAddress() bootstrap.Resource {
-	if !l.PodRange.IsValid() {
-		return bootstrap.Sequence()
-	}
-	wanted := netip.PrefixFrom(gateway(l.PodRange), l.PodRange.Bits())
-	return bootstrap.Func(fmt.Sprintf("address %s on %s", wanted, machine.Bridge), func(context.Context) (*bootstrap.Change, error) {
-		bridge, err := findLink(machine.Bridge)
-		var found []netlink.Addr
-		if bridge != nil {
-			found, err = host.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(bridge, netlink.FAMILY_V4) })
-		}
-		if err != nil || (len(found) == 1 && host.ToPrefix(found[0].IPNet) == wanted) {
-			return nil, err
-		}
-		summary := "add"
-		if len(found) > 0 {
-			summary = fmt.Sprint("set, found ", found)
-		}
-		return &bootstrap.Change{Summary: summary, Do: func(context.Context) error {
-			for _, other := range slices.Backward(found) { // a primary address would take its secondaries with it
-				if host.ToPrefix(other.IPNet) != wanted {
-					if err := netlink.AddrDel(bridge, &other); err != nil {
-						return err
-					}
-				}
-			}
-			return netlink.AddrReplace(bridge, &netlink.Addr{IPNet: host.ToIPNet(wanted)})
-		}}, nil
-	})
 }

@@ -36,6 +36,16 @@ const knownPeers = state.Log[Peer](state.Dir + "/peers.jsonl")
 // peerSet holds peers by name.
 type peerSet map[string]Peer
 
+func peersAmong(nodes []kube.Node, self string) peerSet {
+	peers := peerSet{}
+	for _, node := range nodes {
+		if peer, ok := peerOf(node); ok && peer.Name != self {
+			peers[peer.Name] = peer
+		}
+	}
+	return peers
+}
+
 func loadPeers() (peerSet, error) {
 	list, err := knownPeers.Read()
 	peers := peerSet{}
@@ -60,12 +70,22 @@ func (p Peer) fits(m *machine.Machine) bool {
 
 // usable is the peers that get routes. The master keeps ranges apart, but a Node can be made by hand.
 func (s peerSet) usable(m *machine.Machine) (peers []Peer) {
-	taken := map[netip.Addr]bool{}
+	taken := gateways{}
 	for _, peer := range s.oldestFirst() {
-		if peer.fits(m) && !taken[gateway(peer.Range)] {
-			taken[gateway(peer.Range)] = true
+		if taken.admit(m, peer) {
 			peers = append(peers, peer)
 		}
 	}
 	return peers
+}
+
+// gateways is those of the peers that have routes.
+type gateways map[netip.Addr]bool
+
+func (g gateways) admit(m *machine.Machine, peer Peer) bool {
+	if !peer.fits(m) || g[gateway(peer.Range)] {
+		return false
+	}
+	g[gateway(peer.Range)] = true
+	return true
 }

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/bootstrap/state"
@@ -15,9 +16,6 @@ import (
 
 // Lock is held while the network is changed, by a run or by the agent.
 const Lock = state.RunDir + "/network.lock"
-
-// tunnelOverhead is the outer IPv4, UDP and VXLAN headers, and the inner Ethernet header.
-const tunnelOverhead = 20 + 8 + 8 + 14
 
 // layout is what this machine's network should be.
 type layout struct {
@@ -27,33 +25,62 @@ type layout struct {
 
 // Plan is the network phase. In a cluster it uses the peers that the agent last saw.
 func Plan(m *machine.Machine) bootstrap.Resource {
-	return bootstrap.Later("peers", func(context.Context) ([]bootstrap.Resource, error) {
+	ours := bootstrap.Later("peers", func(context.Context) ([]bootstrap.Resource, error) {
 		peers, err := loadPeers()
 		return layout{m, peers.usable(m)}.resources(), err
 	})
+	return bootstrap.Sequence(ours, providers(m.CNI))
 }
 
+// resources is what the agent keeps up.
 func (l layout) resources() []bootstrap.Resource {
+	if l.Way() == config.NoNetwork {
+		return []bootstrap.Resource{
+			bridgeFilter, bootstrap.Sequence(asResources(l.sysctls())...),
+			host.Absent(machine.CNIFile), noLink(machine.Tunnel), noLink(machine.VPN), noLink(machine.Bridge),
+			l.paths(), l.vpnClients(), l.rules(), l.firewalls(), l.managers(),
+		}
+	}
 	return []bootstrap.Resource{
-		host.Module{Name: "br_netfilter", Proof: "/proc/sys/net/bridge"},
-		l.rules(), // first, so that the tunnel is never open
+		bridgeFilter,
+		l.managers(), // before the links, which they would take
+		l.rules(),    // before the tunnel, so that it is never open
 		l.bridge(),
-		l.bridgeAddress(),
+		l.address(machine.Bridge, l.PodRange.Bits()),
 		l.tunnel(),
-		bootstrap.Sequence(asResources(sysctls)...),
+		l.vpn(),
 		l.paths(),
-		l.cniFile(), // last: with it, the node turns Ready and pods start
+		l.vpnClients(),
+		l.local(),
+		l.firewalls(),
 	}
 }
 
-var sysctls = []host.Sysctl{
-	{Key: "net/ipv4/ip_forward", Value: "1"},
-	// Or a Service's reply from a pod on the same bridge would skip the address translation.
-	{Key: "net/bridge/bridge-nf-call-iptables", Value: "1"},
-	// Traffic for other nodes leaves by the bridge that it came in on, which is no reason to redirect a
-	// pod. The kernel redirects if either value is set, so other NICs keep their own behaviour.
-	{Key: "net/ipv4/conf/all/send_redirects", Value: "0"},
-	{Key: "net/ipv4/conf/" + machine.Bridge + "/send_redirects", Value: "0"},
+// local is the part whose cost does not depend on the number of nodes.
+func (l layout) local() bootstrap.Resource {
+	return bootstrap.Sequence(bootstrap.Sequence(asResources(l.sysctls())...), l.podPorts(), l.cniFile())
+}
+
+var bridgeFilter = host.Module{Name: "br_netfilter", Proof: "/proc/sys/net/bridge"}
+
+func (l layout) sysctls() []host.Sysctl {
+	sysctls := []host.Sysctl{
+		{Key: "net/ipv4/ip_forward", Value: "1"},
+		// Or a Service's reply from a pod on the same bridge would skip the address translation.
+		{Key: "net/bridge/bridge-nf-call-iptables", Value: "1"},
+	}
+	if l.Way() == config.NoNetwork {
+		return sysctls
+	}
+	const conf = "net/ipv4/conf/"
+	return append(sysctls,
+		host.Sysctl{Key: conf + l.NICName + "/forwarding", Value: "1"},
+		host.Sysctl{Key: conf + machine.Bridge + "/forwarding", Value: "1"},
+		// Traffic for other nodes leaves by the bridge that it came in on, which is no reason to redirect
+		// a pod. The kernel redirects if either value is set, so other NICs keep their own behaviour.
+		host.Sysctl{Key: conf + "all/send_redirects", Value: "0"},
+		host.Sysctl{Key: conf + machine.Bridge + "/send_redirects", Value: "0"},
+	)
 }
 
 func asResources[T bootstrap.Resource](items []T) []bootstrap.Resource {
@@ -63,9 +90,6 @@ func asResources[T bootstrap.Resource](items []T) []bootstrap.Resource {
 	}
 	return resources
 }
-
-// mtu is the largest packet that a pod may send.
-func (l layout) mtu() int { return l.NIC.MTU - tunnelOverhead }
 
 // gateway is the address of the bridge of the machine that has podRange.
 func gateway(podRange netip.Prefix) netip.Addr { return podRange.Addr().Next() }

@@ -2,11 +2,13 @@ package network
 
 import (
 	"errors"
+	"net/netip"
 	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
 )
@@ -17,7 +19,8 @@ var sharedHandle = sync.OnceValues(func() (*netlink.Handle, error) { return netl
 // tables reads and writes the kernel's entries for the links as they are now. A missing link has index 0.
 type tables struct {
 	*netlink.Handle
-	bridge, tunnel, nic int
+	bridge, tunnel, vpn, nic int
+	podRange                 netip.Prefix
 	// learning is whether the tunnel's entries are the kernel's own, and not ours.
 	learning bool
 }
@@ -26,12 +29,19 @@ func (l layout) openTables() (*tables, error) {
 	handle, handleErr := sharedHandle()
 	bridge, bridgeErr := linkIndex(machine.Bridge)
 	tunnel, tunnelErr := linkIndex(machine.Tunnel)
-	return &tables{handle, bridge, tunnel, l.NIC.Index, !l.InCluster}, errors.Join(handleErr, bridgeErr, tunnelErr)
+	vpn, vpnErr := linkIndex(machine.VPN)
+	if l.Way() == config.NoNetwork {
+		bridge, tunnel = 0, 0 // links of these names are a provider's
+	}
+	return &tables{handle, bridge, tunnel, vpn, l.NIC.Index, l.PodRange, !l.InCluster}, errors.Join(handleErr, bridgeErr, tunnelErr, vpnErr)
 }
 
 func (t *tables) index(role linkRole) int {
-	if role == onBridge {
+	switch role {
+	case onBridge:
 		return t.bridge
+	case onVPN:
+		return t.vpn
 	}
 	return t.nic
 }
@@ -71,8 +81,13 @@ func (t *tables) routeEntry(found netlink.Route) (entry, bool) {
 	case 0:
 	case t.bridge:
 		e.link = onBridge
+	case t.vpn:
+		e.link = onVPN
 	case t.nic:
 		e.link = onNIC
+	}
+	if found.Protocol == unix.RTPROT_KERNEL && e.link == onBridge && e.to == t.podRange {
+		return ownRoute{e.to}, true
 	}
 	return e, found.Protocol == ourProtocol && found.Table == unix.RT_TABLE_MAIN
 }

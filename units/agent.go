@@ -3,6 +3,7 @@ package units
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"bootstrap/bootstrap"
@@ -20,6 +21,8 @@ func agent(m *machine.Machine) Component {
 		Notifies: true,
 		Reads:    []string{kube.CACert},
 	}
+	// It enforces policies and answers checks for one range, and only on a network of ours.
+	c.Reads = append(c.Reads, machine.CNIFile)
 	if !m.IsMaster() {
 		c.Reads = append(c.Reads, kube.KubeletConf) // it changes with the master's address
 	}
@@ -64,12 +67,12 @@ func renewOnce(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !m.IsMaster() {
-		return runner.Run(ctx, cluster.Renewal(m))
+	plan := []bootstrap.Resource{cluster.Renewal(m)}
+	if m.IsMaster() {
+		plan = masterCredentials(m)
 	}
-	plan := masterCredentials(m)
 	for _, c := range componentsOf(m) {
-		if len(c.Certificates) > 0 {
+		if len(c.Certificates) > 0 || slices.Contains(c.Reads, kube.NodeCredential) {
 			plan = append(plan, bootstrap.Sequence(c.Certificates...), restartIfRunning(c))
 		}
 	}

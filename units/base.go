@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"os"
-	"strings"
+	"slices"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
@@ -21,11 +21,11 @@ const ownResolvers = kube.Dir + "/resolv.conf"
 func base(m *machine.Machine) []bootstrap.Resource {
 	resources := []bootstrap.Resource{
 		// The kernel loads the others by itself on first use.
-		host.File{Path: "/etc/modules-load.d/bootstrap.conf", Content: []byte(header + "overlay\nbr_netfilter\n"), Mode: 0o644},
+		host.File{Path: "/etc/modules-load.d/bootstrap.conf", Content: []byte(host.Header + "overlay\nbr_netfilter\n"), Mode: 0o644},
 	}
 	if resolverFile() == ownResolvers {
 		// A resolver on the machine itself may listen on its address too. CoreDNS needs some upstream to start.
-		content := header + "nameserver " + m.Address().String() + "\n"
+		content := host.Header + "nameserver " + m.Address().String() + "\n"
 		resources = append(resources, host.File{Path: ownResolvers, Content: []byte(content), Mode: 0o644})
 	}
 	return resources
@@ -42,17 +42,9 @@ func resolverFile() string {
 	return ownResolvers
 }
 
-func suitsPods(resolvConf string) (suits bool) {
-	for line := range strings.Lines(resolvConf) {
-		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "nameserver" {
-			address, err := netip.ParseAddr(fields[1])
-			if address.IsLoopback() {
-				return false
-			}
-			suits = suits || err == nil
-		}
-	}
-	return suits
+func suitsPods(resolvConf string) bool {
+	servers := host.Resolvers(resolvConf)
+	return len(servers) > 0 && !slices.ContainsFunc(servers, netip.Addr.IsLoopback)
 }
 
 var kubectl = program(artifact.Kubernetes, "kubectl")

@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/bootstrap/pki"
 	"bootstrap/units/artifact"
@@ -16,9 +17,11 @@ const binDir = "/usr/local/bin/"
 // A Component is one service, with everything that it needs. Its program is binDir + Name.
 type Component struct {
 	Name, Description string
-	// Programs is empty for a service that bootstrap itself runs.
+	// A component has Programs, a Package or a Command.
 	Programs []artifact.Program
-	// Command is the subcommand, for such a service.
+	// Package is for a program that the distribution provides.
+	Package host.Package
+	// Command is the subcommand, for a service that bootstrap itself runs.
 	Command string
 	Flags   []string
 

@@ -14,7 +14,6 @@ import (
 const (
 	containerdConfig = "/etc/containerd/config.toml"
 	containerdSocket = "/run/containerd/containerd.sock"
-	cniBinDir        = "/opt/cni/bin"
 	pauseImage       = "registry.k8s.io/pause:3.10.1"
 )
 
@@ -38,10 +37,10 @@ func containerd(m *machine.Machine) Component {
 		},
 	}
 	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
-		c.Programs = append(c.Programs, artifact.Program{Release: artifact.CNIPlugins, File: "cni/" + plugin, Links: []string{cniBinDir + "/" + plugin}})
+		c.Programs = append(c.Programs, artifact.Program{Release: artifact.CNIPlugins, File: "cni/" + plugin, Links: []string{machine.CNIBinDir + "/" + plugin}})
 	}
 	// Without the version line, containerd ignores the cgroup driver and pods restart every few minutes.
-	config := fmt.Sprintf(header+`version = 2
+	config := fmt.Sprintf(host.Header+`version = 2
 
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = %q
@@ -53,7 +52,7 @@ bin_dir = %q
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = { SystemdCgroup = true }
-`, pauseImage, !host.CanLowerOOMScore(), cniBinDir)
+`, pauseImage, !host.CanLowerOOMScore(), machine.CNIBinDir)
 	c.Files = []bootstrap.Resource{host.File{Path: containerdConfig, Content: []byte(config), Mode: 0o644}}
 	c.fileFlag("config", containerdConfig)
 	return c

@@ -21,7 +21,7 @@ func kubelet(m *machine.Machine) Component {
 	c := Component{
 		Name: "kubelet", Description: "Kubernetes node agent",
 		Programs: []artifact.Program{program(artifact.Kubernetes, "kubelet")},
-		After:    []string{"apiserver", "containerd"},
+		After:    []string{"apiserver", "containerd", "bootstrap-agent"}, // the agent has NetworkPolicy in force before any pod starts
 		Ports:    []int{10248, 10250},
 		Healthy: func(ctx context.Context) error {
 			if err := answers("http://127.0.0.1:10248/healthz")(ctx); err != nil || host.Exists(kubeletServingCert) {
@@ -30,7 +30,7 @@ func kubelet(m *machine.Machine) Component {
 			return bootstrap.NotYetf("it has no serving certificate yet; `kubectl get csr` on the master shows its request")
 		},
 	}
-	config := fmt.Sprintf(header+`apiVersion: kubelet.config.k8s.io/v1beta1
+	config := fmt.Sprintf(host.Header+`apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication:
   anonymous: {enabled: false}

@@ -1,6 +1,8 @@
 package units
 
 import (
+	"context"
+
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cluster"
 	"bootstrap/bootstrap/host"
@@ -14,7 +16,7 @@ func artifactsOf(m *machine.Machine) artifact.Folder {
 
 // Plan is the units phase. Each component is a chain of its own, which waits only for what it needs.
 func Plan(m *machine.Machine) bootstrap.Resource {
-	components := componentsOf(m)
+	components, others := sortComponents(m)
 	var users, units []bootstrap.Resource
 	for _, c := range components {
 		if c.OwnUser {
@@ -44,6 +46,9 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 	if !m.IsMaster() {
 		chains = append(chains, cluster.OwnNode(m))
 	}
+	for _, c := range others {
+		chains = append(chains, removed(c))
+	}
 	return bootstrap.Sequence(bootstrap.Parallel(chains...), cluster.NodeReady(m))
 }
 
@@ -53,8 +58,13 @@ func Service(m *machine.Machine, c Component) bootstrap.Resource {
 }
 
 func programs(m *machine.Machine, c Component) bootstrap.Resource {
-	if len(c.Programs) == 0 {
+	switch {
+	case c.Command != "":
 		return artifact.InstallSelf(binDir + c.Name)
+	case c.Package.Name != "":
+		return bootstrap.Sequence(c.Package, bootstrap.Later("link "+binDir+c.Name, func(context.Context) ([]bootstrap.Resource, error) {
+			return []bootstrap.Resource{host.Symlink{Path: binDir + c.Name, Target: host.FindProgram(c.Package.Program)}}, nil
+		}))
 	}
 	installs := make([]bootstrap.Resource, len(c.Programs))
 	for i, p := range c.Programs {

@@ -1,16 +1,14 @@
 package units
 
 import (
-	"slices"
-
 	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/machine"
 )
 
-// roleTable says what each role runs. Every master is a node too. A component comes after those that it
-// names in After.
+// roleTable says which machines run what. Every master is a node too. A component comes after those
+// that it names in After.
 var roleTable = []struct {
-	roles     config.Roles
+	runsOn    func(*machine.Machine) bool
 	component definition
 }{
 	{masters, etcd},
@@ -21,19 +19,26 @@ var roleTable = []struct {
 	{everyone, agent},
 	{everyone, kubelet},
 	{everyone, kubeProxy},
+	{onOpenVPN, openVPN},
 }
 
-var (
-	masters  = config.Roles{config.Master}
-	everyone = config.Roles{config.Master, config.Pool}
-)
+func masters(m *machine.Machine) bool   { return m.IsMaster() }
+func everyone(*machine.Machine) bool    { return true }
+func onOpenVPN(m *machine.Machine) bool { return m.Way() == config.OpenVPN }
 
-// componentsOf lists what a machine runs.
-func componentsOf(m *machine.Machine) (components []Component) {
+// sortComponents lists what a machine runs, and what it does not.
+func sortComponents(m *machine.Machine) (runs, others []Component) {
 	for _, row := range roleTable {
-		if slices.ContainsFunc(row.roles, m.Roles.Has) {
-			components = append(components, row.component(m))
+		if row.runsOn(m) {
+			runs = append(runs, row.component(m))
+		} else {
+			others = append(others, row.component(m))
 		}
 	}
-	return components
+	return runs, others
+}
+
+func componentsOf(m *machine.Machine) []Component {
+	runs, _ := sortComponents(m)
+	return runs
 }

@@ -3,6 +3,8 @@ package units
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -106,4 +108,24 @@ func awaitHealth(ctx context.Context, c Component, probe func(context.Context) e
 		return withLog(ctx, c, err)
 	}
 	return nil
+}
+
+// removed is a service that this machine no longer runs. Its data and keys stay.
+func removed(c Component) bootstrap.Resource {
+	return bootstrap.Func("service "+c.Name, func(context.Context) (*bootstrap.Change, error) {
+		if !host.Exists(c.unitPath()) {
+			return nil, nil
+		}
+		return &bootstrap.Change{Summary: "stop and remove", Removes: host.FileThing(c.unitPath()), Do: func(ctx context.Context) error {
+			if err := stop(ctx, c); err != nil {
+				return err
+			}
+			for _, path := range []string{c.enablingLink(), c.envPath(), string(c.startedWith()), c.unitPath()} {
+				if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+					return err
+				}
+			}
+			return reloadUnits(ctx)
+		}}, nil
+	})
 }

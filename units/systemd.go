@@ -90,25 +90,34 @@ func crashes(ctx context.Context, c Component) (uint32, error) {
 
 // restart starts the service, stopping it first if it runs.
 func restart(ctx context.Context, c Component) error {
+	return job(ctx, c, "start", (*dbus.Conn).RestartUnitContext)
+}
+
+func stop(ctx context.Context, c Component) error {
+	return job(ctx, c, "stop", (*dbus.Conn).StopUnitContext)
+}
+
+// job queues a job and waits for its outcome.
+func job(ctx context.Context, c Component, verb string, queue func(*dbus.Conn, context.Context, string, string, chan<- string) (int, error)) error {
 	conn, err := systemd(ctx)
 	if err != nil {
 		return err
 	}
 	outcome := make(chan string, 1) // go-systemd sends under a lock, so the send must never block
-	if _, err := conn.RestartUnitContext(ctx, c.unitName(), "replace", outcome); err != nil {
+	if _, err := queue(conn, ctx, c.unitName(), "replace", outcome); err != nil {
 		return err
 	}
 	return bootstrap.Retry(ctx, func(ctx context.Context) error {
 		select {
 		case result := <-outcome:
 			if result != "done" {
-				return fmt.Errorf("it did not start (%s)", result)
+				return fmt.Errorf("it did not %s (%s)", verb, result)
 			}
 			return nil
 		case <-ctx.Done():
 		case <-time.After(time.Second):
 		}
-		return bootstrap.NotYetf("systemd is starting it")
+		return bootstrap.NotYetf("it has yet to %s", verb)
 	})
 }
 

@@ -13,13 +13,13 @@ import (
 	"bootstrap/bootstrap/host"
 )
 
-const (
-	header  = "# Written by bootstrap, which undoes any edit. Change its settings instead.\n"
-	unitDir = "/etc/systemd/system/"
-)
+const unitDir = "/etc/systemd/system/"
 
 func (c Component) unitName() string { return c.Name + ".service" }
 func (c Component) unitPath() string { return unitDir + c.unitName() }
+
+// enablingLink is what `systemctl enable` would make, but that does not sync it to disk.
+func (c Component) enablingLink() string { return unitDir + "multi-user.target.wants/" + c.unitName() }
 
 // envPath is the file with the service's flags, where the machine's family keeps such files.
 func (c Component) envPath() string {
@@ -39,9 +39,8 @@ func unitFiles(c Component) bootstrap.Resource {
 		text, err := io.ReadAll(unit.Serialize(c.unitOptions()))
 		return []bootstrap.Resource{
 			host.File{Path: c.envPath(), Content: []byte(env), Mode: 0o644},
-			host.File{Path: c.unitPath(), Content: append([]byte(header), text...), Mode: 0o644},
-			// The link that `systemctl enable` makes, but on disk before the run goes on.
-			host.Symlink{Path: unitDir + "multi-user.target.wants/" + c.unitName(), Target: c.unitPath()},
+			host.File{Path: c.unitPath(), Content: append([]byte(host.Header), text...), Mode: 0o644},
+			host.Symlink{Path: c.enablingLink(), Target: c.unitPath()},
 		}, err
 	})
 }
@@ -98,5 +97,5 @@ func envFile(flags []string) (string, error) {
 		}
 		words = append(words, specialInQuotes.ReplaceAllString(specialInWord.ReplaceAllString(flag, `\$0`), `\$0`))
 	}
-	return header + `DAEMON_ARGS="` + strings.Join(words, " \\\n  ") + "\"\n", nil
+	return host.Header + `DAEMON_ARGS="` + strings.Join(words, " \\\n  ") + "\"\n", nil
 }

@@ -27,23 +27,22 @@ const (
 )
 
 // Join makes a node a member of its master's cluster, and sets m's Cluster and PodRange to what the
-// master says. member is whether it has joined before. vet is called with the cluster's settings in m,
-// before anything is asked of the master.
-func Join(m *machine.Machine, member bool, vet func(context.Context) error) bootstrap.Resource {
-	j := &joining{m: m, member: member, vet: vet}
+// master says. vet is called with the cluster's settings in m, before anything
+// is asked of the master.
+func Join(m *machine.Machine, vet func(context.Context) error) bootstrap.Resource {
+	j := &joining{m: m, vet: vet}
 	return j.plan(j.checkMembership)
 }
 
 // Renewal keeps the certificate of a node that has joined from running out.
 func Renewal(m *machine.Machine) bootstrap.Resource {
-	j := &joining{m: m, member: true, vet: func(context.Context) error { return nil }}
+	j := &joining{m: m}
 	return j.plan(func(context.Context) (*bootstrap.Change, error) { return j.checkCredential(), nil })
 }
 
 type joining struct {
-	m      *machine.Machine
-	member bool
-	vet    func(context.Context) error
+	m   *machine.Machine
+	vet func(context.Context) error
 	// files is what the master gave. Nothing is written until it has agreed to everything.
 	files []bootstrap.Resource
 }
@@ -57,7 +56,7 @@ func (j *joining) plan(check func(context.Context) (*bootstrap.Change, error)) b
 }
 
 func (j *joining) checkCredential() *bootstrap.Change {
-	if !j.member {
+	if !j.m.Established {
 		return &bootstrap.Change{Summary: "join as " + j.m.NodeName, Do: j.join}
 	}
 	credential, _ := os.ReadFile(kube.NodeCredential) // a missing file reads as a bad one
@@ -84,8 +83,11 @@ func (j *joining) checkMembership(ctx context.Context) (*bootstrap.Change, error
 		return nil, nil // the machine can be mended without its master; the run's last step waits for that
 	case apierrors.IsNotFound(err) || (err == nil && (HasLeft(node) || node.Spec.PodCIDR != j.m.PodRange)):
 		return &bootstrap.Change{Summary: "join again, as the cluster no longer has this node", Do: j.join}, nil
-	case err != nil || settings == j.m.Cluster:
+	case err != nil:
 		return nil, err
+	}
+	if wanted, err := j.m.Input.Over(settings); err == nil && wanted == j.m.Cluster {
+		return nil, nil
 	}
 	return &bootstrap.Change{Summary: "take the cluster's new settings", Do: func(ctx context.Context) error { return j.adopt(ctx, settings) }}, nil
 }
@@ -100,12 +102,13 @@ func otherCluster(err error, master string) error {
 }
 
 func (j *joining) adopt(ctx context.Context, settings config.Cluster) error {
-	j.m.Cluster, j.m.RangesAreGuessed = settings, false
-	if j.m.Input != nil {
-		if err := j.m.Input.Adopt(settings); err != nil {
-			return err
-		}
+	if j.m.Input == nil {
+		return nil // the agent only renews
 	}
+	if err := j.m.Input.Adopt(settings); err != nil {
+		return err
+	}
+	j.m.Cluster, j.m.RangesAreGuessed = j.m.Input.Cluster, false
 	return j.vet(ctx)
 }
 
@@ -126,7 +129,7 @@ func (j *joining) join(ctx context.Context) error {
 // trust returns the CA of the cluster: the one that this machine knows, or else the token's.
 func (j *joining) trust(ctx context.Context) ([]byte, error) {
 	ca, err := os.ReadFile(kube.CACert)
-	if (!j.member || err != nil) && j.m.Token.ID != "" {
+	if (!j.m.Established || err != nil) && j.m.Token.ID != "" {
 		ca, err = discover(ctx, j.m.Server(), j.m.Token)
 	}
 	if err != nil {
@@ -144,7 +147,7 @@ func (j *joining) logins(ca []byte) (logins []*rest.Config) {
 	for _, files := range [][2]string{{kube.NodeCredential, kube.NodeCredential}, {identityCertFile, identityKeyFile}} {
 		cert, _ := os.ReadFile(files[0])
 		key, _ := os.ReadFile(files[1])
-		if _, err := tls.X509KeyPair(cert, key); err == nil && j.member {
+		if _, err := tls.X509KeyPair(cert, key); err == nil && j.m.Established {
 			login(cert, key, "")
 		}
 	}

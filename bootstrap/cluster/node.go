@@ -36,7 +36,8 @@ const (
 const (
 	nodeUserPrefix = "system:node:"
 	nodeGroup      = "system:nodes"
-	controlPlane   = "node-role.kubernetes.io/control-plane"
+	// ControlPlane is the label of masters, and the taint of those that are not in the pool.
+	ControlPlane = "node-role.kubernetes.io/control-plane"
 )
 
 var nodeType = kube.Type{APIVersion: "v1", Kind: "Node"}
@@ -89,7 +90,7 @@ func newNode(name string, c claim, podRange netip.Prefix, cluster config.Cluster
 func ownMeta(m *machine.Machine) kube.Meta {
 	labels := map[string]string{"kubernetes.io/hostname": m.NodeName, "kubernetes.io/os": runtime.GOOS, "kubernetes.io/arch": runtime.GOARCH}
 	if m.IsMaster() {
-		labels[controlPlane] = ""
+		labels[ControlPlane] = ""
 	}
 	maps.Copy(labels, m.Labels)
 	return kube.Meta{Name: m.NodeName, Labels: labels, Annotations: map[string]string{
@@ -111,8 +112,8 @@ func OwnNode(m *machine.Machine) bootstrap.Resource {
 	}
 	create := func(ctx context.Context, client *kube.Client) error {
 		c := claimOf(m)
-		if !m.Roles.Has(config.Pool) && !slices.ContainsFunc(c.Taints, func(t kube.Taint) bool { return t.Key == controlPlane }) {
-			c.Taints = append(slices.Clone(c.Taints), kube.Taint{Key: controlPlane, Effect: "NoSchedule"})
+		if !m.Roles.Has(config.Pool) && !slices.ContainsFunc(c.Taints, func(t kube.Taint) bool { return t.Key == ControlPlane }) {
+			c.Taints = append(slices.Clone(c.Taints), kube.Taint{Key: ControlPlane, Effect: "NoSchedule"})
 		}
 		_, err := kube.Create(ctx, client, kube.Nodes, newNode(m.NodeName, c, m.PodRange, m.Cluster))
 		if err != nil && !apierrors.IsAlreadyExists(err) {
@@ -143,10 +144,17 @@ func hasAll(found, wanted map[string]string) bool {
 
 // NodeReady waits until the cluster sees this machine as Ready.
 func NodeReady(m *machine.Machine) bootstrap.Resource {
-	return bootstrap.Await("node "+m.NodeName+" is Ready", func(ctx context.Context) error {
+	id := "node " + m.NodeName + " is Ready"
+	if m.Way() == config.NoNetwork {
+		id += ", but for its pod network"
+	}
+	return bootstrap.Await(id, func(ctx context.Context) error {
 		return m.WithClient(func(client *kube.Client) error {
 			node, err := kube.Get[kube.Node](ctx, client, nodePath(m.NodeName))
-			if ready := node.Status.Conditions.Find("Ready"); err == nil && !ready.True() {
+			ready := node.Status.Conditions.Find("Ready")
+			// With no network of ours it turns Ready only after the addons, which come later.
+			awaitsAddon := m.Way() == config.NoNetwork && strings.Contains(ready.Message, "NetworkPluginNotReady")
+			if err == nil && !ready.True() && !awaitsAddon {
 				return bootstrap.NotYetf("%s", ready.Message)
 			}
 			return err

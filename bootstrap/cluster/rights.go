@@ -72,9 +72,9 @@ var grants = []grant{
 	{name: "bootstrap:cluster-settings", namespace: "kube-system", rules: []rule{getConfigMap(settingsName)},
 		subjects: []reference{group(tokenGroup), group(machineGroup), group(nodeGroup)}},
 	{name: "bootstrap:node-network", subjects: []reference{group(nodeGroup)}, rules: []rule{ // for the agent and kube-proxy
-		follow("", "nodes", "services"),
+		follow("", "nodes", "services", "pods", "namespaces"), // the last two for NetworkPolicy
 		follow("discovery.k8s.io", "endpointslices"),
-		follow("networking.k8s.io", "servicecidrs"),
+		follow("networking.k8s.io", "servicecidrs", "networkpolicies"),
 	}},
 }
 

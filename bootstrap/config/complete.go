@@ -27,6 +27,7 @@ func (l *Loaded) Complete(situation Situation) error {
 		}
 		problems = append(problems, l.keep(*old)...)
 	}
+	problems = append(problems, l.completeCNI())
 	problems = append(problems, l.checkRanges()...)
 	if situation.SetsUp && len(l.Roles) > 0 && !l.Roles.Has(Master) {
 		problems = append(problems, l.checkNode(situation)...)
@@ -77,20 +78,28 @@ func (l *Loaded) completeName(situation Situation) (err error) {
 	return nil
 }
 
-// Adopt takes the cluster's shared settings, and refuses those given here that contradict them.
-func (l *Loaded) Adopt(cluster Cluster) error {
+// Adopt takes the cluster's settings from the master, and refuses those given here that contradict them.
+func (l *Loaded) Adopt(cluster Cluster) (err error) {
+	l.Cluster, err = l.Over(cluster)
+	return err
+}
+
+// Over returns the master's settings with this node's own laid over them.
+func (l *Loaded) Over(cluster Cluster) (Cluster, error) {
 	var problems []error
 	for _, setting := range Table {
-		if !setting.Shared || !l.Given(setting.Name) {
+		if (!setting.Shared && !setting.Inherited) || !l.Given(setting.Name) {
 			continue
 		}
 		trial := Settings{Cluster: cluster}
-		if err := setting.set(&trial, l.values[setting.Name].text); err != nil || trial.Cluster != cluster {
+		problems = append(problems, setting.set(&trial, l.values[setting.Name].text))
+		if setting.Inherited {
+			cluster = trial.Cluster
+		} else if trial.Cluster != cluster {
 			problems = append(problems, l.Problem(setting.Name, "differs from the master's; a node takes it from there, so leave it out"))
 		}
 	}
-	l.Cluster = cluster
-	return errors.Join(problems...)
+	return cluster, errors.Join(problems...)
 }
 
 // keep refuses changes to what a running cluster has built on.

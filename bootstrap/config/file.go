@@ -14,8 +14,8 @@ import (
 
 const maxFileSize = 1 << 20
 
-// readFile returns the values that a config file gives.
-func readFile(path string) (layer, error) {
+// readFile returns the values that a config file gives, and fills in its sections.
+func readFile(path string, into *sections) (layer, error) {
 	text, err := host.ReadText(path, maxFileSize)
 	if err != nil {
 		return nil, err
@@ -25,7 +25,7 @@ func readFile(path string) (layer, error) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return values, errors.Join(problems...)
+			return values, errors.Join(append(problems, into.read(path, text))...)
 		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
@@ -34,6 +34,9 @@ func readFile(path string) (layer, error) {
 			return nil, fmt.Errorf("%s:%d: expected lines like \"role: master\"", path, root.Line)
 		}
 		for i := 0; i < len(root.Content); i += 2 {
+			if isSection(root.Content[i].Value, root.Content[i+1]) {
+				continue
+			}
 			origin := fmt.Sprintf("%s:%d", path, root.Content[i].Line)
 			if err := values.addKey(origin, root.Content[i].Value, root.Content[i+1]); err != nil {
 				problems = append(problems, fmt.Errorf("%s: %w", origin, err))

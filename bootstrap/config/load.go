@@ -39,6 +39,7 @@ type Loaded struct {
 	Notes []string
 
 	values      layer
+	sections    sections
 	blankMaster bool
 }
 
@@ -114,7 +115,7 @@ func (l *Loaded) takeFile() error {
 	if given, ok := l.values[fileSetting]; ok {
 		path = given.text
 	}
-	inFile, err := readFile(path)
+	inFile, err := readFile(path, &l.sections)
 	if errors.Is(err, fs.ErrNotExist) {
 		switch {
 		case !l.Given(fileSetting):

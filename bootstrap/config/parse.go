@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -103,6 +104,26 @@ func parseRange(widest, narrowest int) func(string) (prefix, error) {
 			return masked, nil
 		}
 	}
+}
+
+func parseWay(text string) (Way, error) {
+	text = strings.TrimSuffix(strings.ToLower(text), "-client")
+	ways, err := ParseChoices(string(SDN), string(StaticRoutes), string(OpenVPN), string(NoNetwork))(text)
+	if err != nil || len(ways) != 1 {
+		return "", cmp.Or(err, errors.New("give one way"))
+	}
+	return Way(ways[0]), nil
+}
+
+// parseAddresses keeps the list as text, so that Cluster can be compared.
+func parseAddresses(text string) (string, error) {
+	items := SplitList(text)
+	for _, item := range items {
+		if addr, err := netip.ParseAddr(item); err != nil || !addr.Is4() {
+			return "", fmt.Errorf("%q is not an IPv4 address", item)
+		}
+	}
+	return strings.Join(items, ","), nil
 }
 
 func parseGroup(text string) (address, error) {

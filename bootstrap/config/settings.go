@@ -38,8 +38,13 @@ func (r Roles) String() string {
 // Way is a way for pod traffic to travel between machines.
 type Way string
 
-// SDN is the way through the tunnel vxlan42.
-const SDN Way = "sdn"
+// The ways.
+const (
+	SDN          Way = "sdn"           // through the tunnel vxlan42
+	StaticRoutes Way = "static-routes" // straight to the other machine, on the same link
+	OpenVPN      Way = "openvpn"       // through the master
+	NoNetwork    Way = "none"          // a CNI provider or an addon does it
+)
 
 // Settings is everything that the user can choose. table.go says how each is given.
 type Settings struct {
@@ -58,6 +63,8 @@ type Settings struct {
 	Taints        []kube.Taint      `json:"taints,omitempty"`
 	Cloud         string            `json:"cloud,omitempty"`
 	VXLANGroup    netip.Addr        `json:"vxlanGroup"`
+	Network       Way               `json:"network,omitempty"`
+	CNI           CNI               `json:"-"`
 	DisableAddons []string          `json:"disableAddons,omitempty"`
 	Cluster       Cluster           `json:"cluster"`
 }
@@ -72,6 +79,12 @@ type Cluster struct {
 	ExternalCloud bool         `json:"externalCloud,omitempty"`
 	VXLANPort     int          `json:"vxlanPort"`
 	VNI           int          `json:"vni"`
+	// These are a node's defaults, which it may override.
+	MTU               int    `json:"mtu,omitempty"`
+	AllowMetadata     bool   `json:"allowMetadata,omitempty"`
+	MetadataAddresses string `json:"metadataAddresses"`
+	// Way is the master's.
+	Way Way `json:"way"`
 }
 
 // NodeRangeBits is the prefix length of the pod ranges that are numbered and handed out.

@@ -13,6 +13,8 @@ type Setting struct {
 	Form  Form
 	// Shared marks a field of Cluster.
 	Shared bool
+	// Inherited marks a field of Cluster that a node may also set for itself.
+	Inherited bool
 	// NeverBlank refuses an empty flag that has nothing to forget: going on without the value is unsafe.
 	NeverBlank bool
 	set        func(s *Settings, text string) error
@@ -43,6 +45,8 @@ const (
 	roleSetting    = "role"
 	masterSetting  = "master"
 	timeoutSetting = "timeout"
+	// LeastMTU is the packet size that every IPv4 host must take.
+	LeastMTU = 576
 	// DefaultFile is read if it exists.
 	DefaultFile = "/etc/bootstrap/config.yaml"
 )
@@ -79,6 +83,8 @@ var Table = []Setting{
 		set: into(func(s *Settings) *[]taint { return &s.Taints }, parseTaints)},
 	{Name: "cloud", Usage: "the grain cloud: a `NAME` such as azure, gce or vsphere",
 		set: into(func(s *Settings) *string { return &s.Cloud }, parseName)},
+	{Name: "network", Usage: "the `WAY` between machines: sdn, static-routes, openvpn or none; by default the grains decide",
+		set: into(func(s *Settings) *Way { return &s.Network }, parseWay)},
 	{Name: "vxlan-group", Default: "239.0.0.42", Usage: "the multicast `ADDRESS` of machines that are in no cluster",
 		set: into(func(s *Settings) *address { return &s.VXLANGroup }, parseGroup)},
 	{Name: "disable-addons", Form: List, Usage: "built-in addons to leave out, by `NAME`: coredns",
@@ -98,6 +104,13 @@ var Table = []Setting{
 		set: into(func(s *Settings) *int { return &s.Cluster.VXLANPort }, parseNumber(1, 1<<16-1))},
 	{Name: "vxlan-vni", Shared: true, Default: "42", Usage: "the tunnel's network identifier, a `NUMBER`",
 		set: into(func(s *Settings) *int { return &s.Cluster.VNI }, parseNumber(1, 1<<24-1))},
+	{Name: "mtu", Inherited: true, Usage: "the largest packet of a pod, in `BYTES`; by default what fits the NIC",
+		set: into(func(s *Settings) *int { return &s.Cluster.MTU }, parseNumber(LeastMTU, 1<<16-1))},
+	{Name: "allow-metadata", Inherited: true, Form: Switch, Usage: "let pods read the cloud's metadata service",
+		set: into(func(s *Settings) *bool { return &s.Cluster.AllowMetadata }, ParseSwitch)},
+	{Name: "metadata-addresses", Inherited: true, Form: List, Default: "169.254.169.254,168.63.129.16,100.100.100.200",
+		Usage: "where the cloud's metadata service is, by `ADDRESS`",
+		set:   into(func(s *Settings) *string { return &s.Cluster.MetadataAddresses }, parseAddresses)},
 }
 
 // into joins a parser to the field that takes its result.

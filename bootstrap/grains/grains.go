@@ -2,10 +2,13 @@
 package grains
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"os"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -38,7 +41,7 @@ type grains struct {
 
 // Plan is the grains phase.
 func Plan(m *machine.Machine) bootstrap.Resource {
-	ours := grains{MinionIP: m.Address().String(), EtcdServers: m.MasterName(), Cloud: m.Cloud}
+	ours := grains{MinionIP: m.Address().String(), EtcdServers: m.MasterName(), Cloud: m.Input.Cloud}
 	for _, role := range m.Roles {
 		ours.Roles = append(ours.Roles, "kubernetes-"+string(role))
 	}
@@ -78,4 +81,18 @@ func saltFile[T masterConf | grainsConf](path string, ours T) bootstrap.Resource
 		}
 		return file.Check(ctx)
 	})
+}
+
+// UsersCloud is the grain cloud, if the user has set it in one of Salt's files. A file that cannot be
+// read has none.
+func UsersCloud() string {
+	var minion grainsConf
+	var static grains
+	if text, err := host.ReadText(grainsFile, maxSize); err == nil && !bytes.Contains(text, []byte(optionalMark)) {
+		_ = yaml.Unmarshal(text, &minion) // it fills in what it can
+	}
+	if text, err := host.ReadText("/etc/salt/grains", maxSize); err == nil {
+		_ = yaml.Unmarshal(text, &static)
+	}
+	return strings.ToLower(cmp.Or(minion.Grains.Cloud, static.Cloud))
 }

@@ -7,9 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"bootstrap/bootstrap"
 )
+
+// Header begins each file that has comments.
+const Header = "# Written by bootstrap, which undoes any edit. Change its settings instead.\n"
 
 // File is a regular file with the given content, mode and owner.
 type File struct {
@@ -96,6 +100,23 @@ func (s Symlink) Check(context.Context) (*bootstrap.Change, error) {
 		Makes:   FileThing(s.Path), Replaces: Exists(s.Path),
 		Do: func(context.Context) error { return WriteSymlink(s.Path, s.Target) },
 	}, nil
+}
+
+// Absent is a path at which there is no file of ours.
+type Absent string
+
+// ID implements bootstrap.Resource.
+func (a Absent) ID() string { return "no file of ours at " + string(a) }
+
+// Check implements bootstrap.Resource.
+func (a Absent) Check(context.Context) (*bootstrap.Change, error) {
+	path := string(a)
+	if !Exists(path) {
+		return nil, nil
+	}
+	return &bootstrap.Change{Summary: "remove", Removes: FileThing(path), Do: func(context.Context) error {
+		return errors.Join(os.Remove(path), syncFolder(filepath.Dir(path)))
+	}}, nil
 }
 
 // Exists reports whether there is anything at path, a dangling link included.

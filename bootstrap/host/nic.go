@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -109,4 +110,16 @@ func ToPrefix(network *net.IPNet) netip.Prefix {
 // ToIPNet converts to netlink's form of a range.
 func ToIPNet(prefix netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+}
+
+// Resolvers lists the DNS servers in the text of a resolv.conf.
+func Resolvers(resolvConf string) (servers []netip.Addr) {
+	for line := range strings.Lines(resolvConf) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "nameserver" {
+			if address, err := netip.ParseAddr(fields[1]); err == nil {
+				servers = append(servers, address)
+			}
+		}
+	}
+	return servers
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"reflect"
 	"strconv"
 
 	"k8s.io/client-go/rest"
@@ -29,6 +30,8 @@ type Machine struct {
 	// NICName is kept so that the choice does not change when, say, DNS is down.
 	NICName string   `json:"nic"`
 	NIC     host.NIC `json:"-"`
+	// Established is whether it belonged to a cluster before this run.
+	Established bool `json:"-"`
 	// RangesAreGuessed is true on a node that has yet to learn the cluster's settings from its master.
 	RangesAreGuessed bool `json:"-"`
 	// Phases names the phases of this run.
@@ -54,6 +57,7 @@ func Load() (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.Established = m.InCluster
 	var ok bool
 	if m.NIC, ok = nicNamed(nics, m.NICName); !ok {
 		return &m, bootstrap.NotYetf("the cluster NIC %s has no IPv4 address", m.NICName)
@@ -63,9 +67,6 @@ func Load() (*Machine, error) {
 
 // Save puts m in force.
 func (m *Machine) Save(ctx context.Context) error { return Stored.Save(ctx, *m) }
-
-// Way is how pod traffic travels between this machine and others.
-func (m *Machine) Way() config.Way { return config.SDN }
 
 // IsMaster reports whether the control plane runs here.
 func (m *Machine) IsMaster() bool { return m.Roles.Has(config.Master) }
@@ -133,3 +134,6 @@ func (m *Machine) client(tls rest.TLSClientConfig) (*kube.Client, error) {
 	tls.CAFile, tls.ServerName = kube.CACert, kube.ServerName
 	return kube.New(&rest.Config{Host: m.Server(), TLSClientConfig: tls})
 }
+
+// SameAs reports whether two loaded Machines agree in everything.
+func (m *Machine) SameAs(other *Machine) bool { return reflect.DeepEqual(m, other) }

@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// Bridge and Tunnel are the links that the network phase makes.
+	// The links that the network phase makes.
 	Bridge = "cbr0"
 	Tunnel = "vxlan42"
+	VPN    = "vpn42"
 	// fallbackNIC is the cluster NIC of the Salt-era machines.
 	fallbackNIC = "eth2"
 )
@@ -32,10 +33,10 @@ func (m *Machine) ChooseNIC(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	nics = slices.DeleteFunc(nics, func(nic host.NIC) bool { return nic.Name == Bridge })
+	nics = slices.DeleteFunc(nics, func(nic host.NIC) bool { return nic.Name == Bridge || nic.Name == VPN })
 	candidates := candidates{all: nics, given: m.Iface, before: m.NICName}
 	if m.Iface == "" {
-		candidates.toMaster, _ = host.Toward(nics, m.masterAddress(ctx))
+		candidates.toMaster, _ = host.Toward(nics, m.MasterAddress(ctx))
 	}
 	if candidates.byDefault, _, err = host.DefaultNIC(nics); err != nil {
 		return err
@@ -47,8 +48,8 @@ func (m *Machine) ChooseNIC(ctx context.Context) error {
 	return nil
 }
 
-// masterAddress returns the zero Addr if the master's name does not resolve, which it may do later.
-func (m *Machine) masterAddress(ctx context.Context) netip.Addr {
+// MasterAddress returns the zero Addr if the master's name does not resolve, which it may do later.
+func (m *Machine) MasterAddress(ctx context.Context) netip.Addr {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip4", m.Master)
@@ -63,7 +64,7 @@ func (m *Machine) CheckMasterName(ctx context.Context) error {
 	if !m.IsMaster() || m.Master == m.NodeName || m.Master == m.Cluster.APIAddress {
 		return nil
 	}
-	address := m.masterAddress(ctx)
+	address := m.MasterAddress(ctx)
 	nics, err := host.NICs()
 	if err != nil || !address.IsValid() || address.IsLoopback() ||
 		slices.ContainsFunc(nics, func(nic host.NIC) bool { return nic.Address.Addr() == address }) {

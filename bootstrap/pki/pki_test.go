@@ -13,7 +13,7 @@ import (
 
 func TestCertificatesAreRenewedForCauseOnly(t *testing.T) {
 	dir := t.TempDir()
-	ledger, _ := state.OpenLedger(state.Log[bootstrap.Thing](filepath.Join(dir, "owned")))
+	ledger, _ := state.OpenLedger(state.Log[state.Ownership](filepath.Join(dir, "owned")))
 	apply := func(resources ...bootstrap.Resource) (changes string) {
 		t.Helper()
 		runner := bootstrap.Runner{Ledger: ledger, Report: func(e bootstrap.Event) { changes += e.Detail }}

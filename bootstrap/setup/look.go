@@ -27,7 +27,7 @@ type findings []finding
 // that a run stops before its first change and not half-way.
 func (r *run) look(ctx context.Context) (found findings, err error) {
 	var refusals []error
-	for _, phase := range append([]Phase{r.join()}, r.Phases...) {
+	for _, phase := range append([]Phase{r.join()}, r.steps()...) {
 		runner := bootstrap.Runner{DryRun: true, Ledger: r.ledger, Report: func(event bootstrap.Event) {
 			found = append(found, finding{phase.Name, event})
 			if event.Outcome == bootstrap.Noted {

@@ -24,6 +24,8 @@ type Phase struct {
 	Vet func(context.Context, *machine.Machine) error
 	// NeedsCluster makes a node join first.
 	NeedsCluster bool
+	// Proof, if set, is applied after all phases, in a run that needs the cluster.
+	Proof func(*machine.Machine) bootstrap.Resource
 	// Lock, if set, is held while the phase runs, because the agent applies the same resources.
 	Lock string
 }
@@ -138,8 +140,19 @@ func (r *run) join() Phase {
 		if m.IsMaster() || !r.needsCluster() {
 			return bootstrap.Sequence()
 		}
-		return cluster.Join(m, r.established, r.vet)
+		return cluster.Join(m, r.vet)
 	}}
+}
+
+// steps is the phases, and then their proofs.
+func (r *run) steps() []Phase {
+	steps := slices.Clone(r.Phases)
+	for _, phase := range r.Phases {
+		if phase.Proof != nil && r.needsCluster() {
+			steps = append(steps, Phase{Name: "check", Plan: phase.Proof})
+		}
+	}
+	return steps
 }
 
 func (r *run) apply(ctx context.Context, found findings) error {
@@ -161,7 +174,7 @@ func (r *run) apply(ctx context.Context, found findings) error {
 	}
 	// A phase that was in order stays so unless one before it changes something.
 	due := found.pending("join")
-	for _, phase := range r.Phases {
+	for _, phase := range r.steps() {
 		if due = due || found.pending(phase.Name); due {
 			if err := r.applyPhase(ctx, phase); err != nil {
 				return err
@@ -180,7 +193,7 @@ func (r *run) applyPhase(ctx context.Context, phase Phase) error {
 		}
 		defer unlock()
 	}
-	r.printer.brief = phase.NeedsCluster && !r.established
+	r.printer.brief = phase.NeedsCluster && !r.machine.Established
 	runner := bootstrap.Runner{Ledger: r.ledger, Report: func(event bootstrap.Event) { r.printer.event(phase.Name, event) }}
 	if err := runner.Run(ctx, phase.Plan(r.machine)); err != nil {
 		return fmt.Errorf("%s: %w", phase.Name, err)

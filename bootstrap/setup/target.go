@@ -10,14 +10,13 @@ import (
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/grains"
 	"bootstrap/bootstrap/machine"
 )
 
 // target is the machine as the settings want it, and what it was before.
 type target struct {
-	machine *machine.Machine
-	// established is whether it belongs to a cluster already.
-	established      bool
+	machine          *machine.Machine
 	rememberedBefore config.Texts
 }
 
@@ -45,12 +44,17 @@ func loadTarget(sources config.Sources, setsUp bool) (*target, error) {
 	if err := input.Complete(situation); err != nil {
 		return nil, err
 	}
-	m := &machine.Machine{Settings: input.Settings, Input: input, InCluster: setsUp || before.InCluster, NICName: before.NICName}
+	m := &machine.Machine{Settings: input.Settings, Input: input, InCluster: setsUp || before.InCluster, NICName: before.NICName,
+		Established: before.InCluster}
 	if m.IsMaster() && !m.PodRange.IsValid() {
 		m.PodRange = m.Cluster.NumberedRange(0)
 	}
+	if m.Cloud == "" {
+		m.Cloud = grains.UsersCloud()
+	}
+	m.ChooseWay()
 	m.RangesAreGuessed = setsUp && !before.InCluster && !m.PodRange.IsValid()
-	return &target{m, before.InCluster, sources.Remembered}, nil
+	return &target{m, sources.Remembered}, nil
 }
 
 // RequireRoot refuses any other user.

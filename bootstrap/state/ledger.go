@@ -8,36 +8,51 @@ import (
 )
 
 // Owned lists what bootstrap made on this machine.
-const Owned = Log[bootstrap.Thing](Dir + "/owned.jsonl")
+const Owned = Log[Ownership](Dir + "/owned.jsonl")
+
+// Ownership is a line of the ledger. The last one about a thing counts.
+type Ownership struct {
+	bootstrap.Thing
+	Ended bool `json:"ended,omitempty"`
+}
 
 // Ledger implements bootstrap.Ledger.
 type Ledger struct {
-	log    Log[bootstrap.Thing]
-	things sync.Map
+	log    Log[Ownership]
+	mu     sync.Mutex
+	things map[bootstrap.Thing]bool
 }
 
 // OpenLedger reads the ledger in log, and writes nothing.
-func OpenLedger(log Log[bootstrap.Thing]) (*Ledger, error) {
-	things, err := log.Read()
-	ledger := &Ledger{log: log}
-	for _, thing := range things {
-		ledger.things.Store(thing, true)
+func OpenLedger(log Log[Ownership]) (*Ledger, error) {
+	lines, err := log.Read()
+	ledger := &Ledger{log: log, things: map[bootstrap.Thing]bool{}}
+	for _, line := range lines {
+		ledger.things[line.Thing] = !line.Ended
 	}
 	return ledger, err
 }
 
 // Owns implements bootstrap.Ledger.
 func (l *Ledger) Owns(thing bootstrap.Thing) bool {
-	_, ok := l.things.Load(thing)
-	return ok
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.things[thing]
 }
 
 // Record implements bootstrap.Ledger.
-func (l *Ledger) Record(thing bootstrap.Thing) error {
-	if err := l.log.Append(thing); err != nil {
+func (l *Ledger) Record(thing bootstrap.Thing) error { return l.add(Ownership{Thing: thing}) }
+
+// Forget implements bootstrap.Ledger.
+func (l *Ledger) Forget(thing bootstrap.Thing) error { return l.add(Ownership{thing, true}) }
+
+func (l *Ledger) add(line Ownership) error {
+	if err := l.log.Append(line); err != nil {
 		return err
 	}
-	l.things.Store(thing, true)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.things[line.Thing] = !line.Ended
 	return nil
 }
 

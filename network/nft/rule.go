@@ -117,6 +117,7 @@ var Established = Rule{
 var (
 	Accept     = Rule{&expr.Verdict{Kind: expr.VerdictAccept}}
 	Drop       = Rule{&expr.Verdict{Kind: expr.VerdictDrop}}
+	Reset      = Rule{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
 	Masquerade = Rule{&expr.Masq{FullyRandom: true}}
 	NoTrack    = Rule{&expr.Notrack{}}
 )

@@ -117,8 +117,7 @@ func (s *scene) run(p *pod, last int) testSandbox {
 
 // podWatches asks the API server how many watches of pods it serves.
 func (s *scene) podWatches() string {
-	metrics, err := s.admin.Text(s.Context(), "/metrics")
-	must(s, err)
+	metrics := shell(s, `kubectl --kubeconfig "$LAB_KUBECONFIG" get --raw /metrics`)
 	for line := range strings.Lines(metrics) {
 		if strings.HasPrefix(line, "apiserver_longrunning_requests{") && strings.Contains(line, `resource="pods"`) {
 			return strings.Fields(line)[1]
@@ -141,7 +140,6 @@ func TestEnforce(t *testing.T) {
 	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("LAB_KUBECONFIG"))
 	must(t, err)
 	s := &scene{T: t, config: config, tampered: make(chan struct{})}
-	var err error
 	s.admin, err = kube.New(s.config)
 	must(t, err)
 	step := func(name string) { t.Log(name) }
