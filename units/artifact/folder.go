@@ -4,77 +4,76 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
+	"regexp"
+	"runtime"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 )
 
-// Folder is a local artefact folder, with bin/, cni/ and images/*.tar. It is trusted as it is.
-type Folder struct {
-	Path string
-	// Optional lets programs that are installed stay as they are when the folder is gone.
-	Optional bool
+const imagesFolder = "images"
+
+// folder is a local artefact folder, with bin/, cni/ and images/*.tar. It is trusted as it is.
+type folder struct {
+	path, arch string
+	versions   onceEach[string]
 }
 
-// versions holds, for each program asked, a function that asks it once.
-var versions sync.Map
-
-func (f Folder) version(ctx context.Context, release Release) (string, error) {
-	path := filepath.Join(f.Path, release.teller)
-	ask, _ := versions.LoadOrStore(path, sync.OnceValues(func() (string, error) { return askVersion(ctx, path) }))
-	return ask.(func() (string, error))()
-}
-
-func (f Folder) isGone() bool { return f.Path == "" || (f.Optional && !host.Exists(f.Path)) }
-
-// Vet refuses a folder that lacks any of the programs.
-func (f Folder) Vet(programs []Program) error {
-	if info, err := os.Stat(f.Path); !f.isGone() && (err != nil || !info.IsDir()) {
-		return bootstrap.Refuse("artifacts: %s is not a folder", f.Path)
+func (f *folder) offer(p Program) (content, error) {
+	path := filepath.Join(f.path, p.File)
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return content{}, fmt.Errorf("%s has no %s", f.path, p.File)
 	}
-	var problems []error
-	for _, program := range programs {
-		if !f.isGone() {
-			if info, err := os.Stat(filepath.Join(f.Path, program.File)); err != nil || !info.Mode().IsRegular() {
-				problems = append(problems, fmt.Errorf("artifacts: %s has no %s", f.Path, program.File))
-			}
-		} else if _, err := os.Stat(program.Links[0]); err != nil {
-			return bootstrap.Refuse("artifacts: %s is not installed; give --artifacts, a folder with bin/, cni/ and images/", program.File)
+	return localContent(path), nil
+}
+
+func (f *folder) version(ctx context.Context, p Program) (string, error) {
+	teller := filepath.Join(f.path, p.Release.teller)
+	if p.Release.teller == "" || !host.Exists(teller) {
+		teller = filepath.Join(f.path, p.File)
+	}
+	if p.Release == Go {
+		return toolchainVersion(teller)
+	}
+	if f.arch != runtime.GOARCH {
+		if p.Version == "" {
+			return "", fmt.Errorf("programs for %s cannot be asked for their version here; set the version of %s", f.arch, p.Release.Name)
 		}
+		return p.wanted(), nil
 	}
-	if err := errors.Join(problems...); err != nil {
-		return bootstrap.Refuse("%w", err)
-	}
-	return nil
+	return f.versions.get(ctx, teller, func() (string, error) { return askVersion(ctx, teller) })
 }
 
-// Install is the resource that puts a program from the folder in place.
-func (f Folder) Install(program Program) bootstrap.Resource {
-	if f.isGone() {
-		return bootstrap.Sequence()
+var toldVersion = regexp.MustCompile(`\d+\.\d+\.\d+(-(alpha|beta|rc)\.\d+)?`)
+
+// askVersion runs a program, which also shows that it can run on this machine.
+func askVersion(ctx context.Context, path string) (string, error) {
+	output, err := host.Command(ctx, path, "--version")
+	if err != nil {
+		return "", fmt.Errorf("%s does not run here; is it for this architecture, and executable? (%w)", path, err)
 	}
-	return install(filepath.Join(f.Path, program.File), filepath.Base(program.File), program.Links, func(ctx context.Context) (string, error) {
-		version, err := f.version(ctx, program.Release)
-		if err != nil {
-			return "", bootstrap.Refuse("artifacts: %w", err)
-		}
-		return program.Release.Name + "-" + version, nil
-	})
+	if version := toldVersion.FindString(output); version != "" {
+		return version, nil
+	}
+	return Unversioned, nil
 }
 
-// Images lists the folder's image archives.
-func (f Folder) Images() (paths []string, err error) {
-	entries, err := os.ReadDir(filepath.Join(f.Path, "images"))
-	if f.isGone() || errors.Is(err, os.ErrNotExist) {
+func (f *folder) images() (images []Image, err error) {
+	entries, err := os.ReadDir(filepath.Join(f.path, imagesFolder))
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	for _, entry := range entries {
 		if name := entry.Name(); filepath.Ext(name) == ".tar" && name[0] != '.' {
-			paths = append(paths, filepath.Join(f.Path, "images", name))
+			archive := localContent(filepath.Join(f.path, imagesFolder, name))
+			images = append(images, Image{Name: imagesFolder + "/" + name, Stamp: host.Stamp(archive.path), Open: archive.open})
 		}
 	}
-	return paths, err
+	return images, err
 }
+
+func (*folder) vet(context.Context, Program) error { return nil }
+func (*folder) prepare() bootstrap.Resource        { return bootstrap.Sequence() }

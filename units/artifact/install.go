@@ -1,122 +1,77 @@
 package artifact
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 )
 
-// Dir holds a folder for each version of each release.
-const Dir = "/opt/bootstrap"
+const executable = 0o755
 
 // self stays this very program when the file that it was started from is replaced or deleted.
 const self = "/proc/self/exe"
 
 // InstallSelf is the resource that puts a copy of this program behind links.
 func InstallSelf(links ...string) bootstrap.Resource {
-	return install(self, "bootstrap", links, func(context.Context) (string, error) { return "bootstrap-" + bootstrap.Version, nil })
+	return bootstrap.Later("program bootstrap", func(context.Context) ([]bootstrap.Resource, error) {
+		file := installedFile{filepath.Join(Dir, "bootstrap-"+bootstrap.Version, "bootstrap"), executable, localContent(self)}
+		return append([]bootstrap.Resource{file}, linksTo(file.path, links)...), nil
+	})
 }
 
 // CopySelf is a plain copy of this program at path. It is no link, so that people can overwrite it with a
 // newer one while the services run.
-func CopySelf(path string) bootstrap.Resource { return programCopy{from: self, to: path} }
+func CopySelf(path string) bootstrap.Resource {
+	return installedFile{path, executable, localContent(self)}
+}
 
-// install copies a program into its release's folder and points the links at it. The version is only
-// asked for when the links don't lead to the same program already.
-func install(source, name string, links []string, folder func(context.Context) (string, error)) bootstrap.Resource {
-	return bootstrap.Later("program "+name, func(ctx context.Context) ([]bootstrap.Resource, error) {
-		var resources []bootstrap.Resource
-		target, _ := os.Readlink(links[0])
-		if !strings.HasPrefix(target, Dir+"/") || !(programCopy{source, target}).isCurrent() {
-			release, err := folder(ctx)
-			if err != nil {
-				return nil, err
-			}
-			target = filepath.Join(Dir, release, name)
-			resources = append(resources, programCopy{source, target})
-		}
-		for _, link := range links {
-			resources = append(resources, host.Symlink{Path: link, Target: target})
-		}
-		return resources, nil
+// Install is the resource that puts a program in its release's folder and points its links at it.
+func (s *Source) Install(p Program) bootstrap.Resource {
+	return bootstrap.Later("program "+p.name(), func(ctx context.Context) ([]bootstrap.Resource, error) {
+		steps, err := s.installSteps(ctx, p)
+		return steps, refusal(ctx, err)
 	})
 }
 
-// programCopy is an executable file with the content of another.
-type programCopy struct{ from, to string }
-
-func (p programCopy) ID() string { return "program " + p.to }
-
-func (p programCopy) Check(context.Context) (*bootstrap.Change, error) {
-	if p.isCurrent() {
-		return nil, nil
+func (s *Source) installSteps(ctx context.Context, p Program) ([]bootstrap.Resource, error) {
+	if p.Build != nil {
+		return s.buildSteps(p)
 	}
-	return &bootstrap.Change{Summary: "install", Makes: host.FileThing(p.to), Replaces: host.Exists(p.to), Do: func(context.Context) error {
-		before := sourceStamp(p.from)
-		source, err := os.Open(p.from)
-		if err != nil {
-			return err
-		}
-		defer source.Close()
-		if err := host.WriteFrom(p.to, source, 0o755, ""); err != nil || !strings.HasPrefix(p.to, Dir) {
-			return err
-		}
-		return os.WriteFile(p.receipt(), []byte(before+host.Stamp(p.to)), 0o600)
-	}}, nil
-}
-
-// receipt is a file that says which source the copy was made from. It only spares reading both, so it
-// need not survive a power cut.
-func (p programCopy) receipt() string {
-	return filepath.Join(filepath.Dir(p.to), "."+filepath.Base(p.to)+".source")
-}
-
-// sourceStamp adds the inode's change time, since archives and reproducible builds fix the other.
-func sourceStamp(path string) string {
-	var stat syscall.Stat_t
-	_ = syscall.Stat(path, &stat) // Stamp says if it is missing
-	return fmt.Sprintln(stat.Ctim.Nano()) + host.Stamp(path)
-}
-
-func (p programCopy) isCurrent() bool {
-	if info, err := os.Stat(p.to); err != nil || info.Mode().Perm()&0o111 != 0o111 {
-		return false
+	chosen, err := s.choose(ctx, p)
+	if err != nil {
+		return nil, err
 	}
-	receipt, _ := os.ReadFile(p.receipt())
-	return string(receipt) == sourceStamp(p.from)+host.Stamp(p.to) || sameContent(p.from, p.to)
+	path := filepath.Join(p.Release.folderOf(chosen.version), p.name())
+	if chosen.stays {
+		return linksTo(path, p.Links), nil
+	}
+	return append([]bootstrap.Resource{chosen.place.prepare(), installedFile{path, executable, chosen.content}}, linksTo(path, p.Links)...), nil
 }
 
-// sameContent is false if either file cannot be read.
-func sameContent(a, b string) bool {
-	var files [2]*os.File
-	for i, path := range []string{a, b} {
-		file, err := os.Open(path)
-		if err != nil {
-			return false
-		}
-		defer file.Close()
-		files[i] = file
+func linksTo(target string, links []string) []bootstrap.Resource {
+	resources := make([]bootstrap.Resource, len(links))
+	for i, link := range links {
+		resources[i] = host.Symlink{Path: link, Target: target}
 	}
-	const chunk = 256 << 10
-	for left, right := make([]byte, chunk), make([]byte, chunk); ; {
-		n, leftErr := io.ReadFull(files[0], left)
-		m, rightErr := io.ReadFull(files[1], right)
-		if !bytes.Equal(left[:n], right[:m]) {
-			return false
-		}
-		if leftErr != nil || rightErr != nil {
-			return isEnd(leftErr) && isEnd(rightErr)
-		}
-	}
+	return resources
 }
 
-func isEnd(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
+// installed finds the version that a program's link leads to. It is empty if there is none, and for a build.
+func installed(p Program) (path, version string) {
+	if p.Release == Go {
+		return installedToolchain()
+	}
+	if len(p.Links) == 0 {
+		return "", ""
+	}
+	target, _ := os.Readlink(p.Links[0])
+	version, ours := strings.CutPrefix(filepath.Dir(target), p.Release.folderOf(""))
+	if !ours || version == builtVersion || filepath.Base(target) != p.name() || !host.Exists(target) {
+		return "", ""
+	}
+	return target, version
+}

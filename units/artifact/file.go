@@ -1,0 +1,81 @@
+package artifact
+
+import (
+	"context"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/host"
+)
+
+// installedFile is a file with the given content.
+type installedFile struct {
+	path string
+	mode fs.FileMode
+	from content
+}
+
+func (f installedFile) ID() string { return "program " + f.path }
+
+func (f installedFile) Check(context.Context) (*bootstrap.Change, error) {
+	switch {
+	case f.isCurrent():
+		return host.CheckAccess(f.path, f.mode, "")
+	case f.from.digest != "" && verifyFile(f.path, f.from.digest) == nil:
+		// Not written again, so that its service runs on.
+		return &bootstrap.Change{Summary: "keep: it has the right digest", Do: func(context.Context) error {
+			if err := os.Chmod(f.path, f.mode); err != nil {
+				return err
+			}
+			return writeReceipt(f.path, f.from.stamp)
+		}}, nil
+	}
+	return &bootstrap.Change{Summary: "install", Makes: host.FileThing(f.path), Replaces: host.Exists(f.path), Do: f.write}, nil
+}
+
+func (f installedFile) isCurrent() bool {
+	return hasReceipt(f.path, f.from.stamp) || (f.from.path != "" && sameContent(f.from.path, f.path))
+}
+
+func (f installedFile) write(ctx context.Context) error {
+	source, _, err := f.from.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if err := host.WriteFrom(f.path, source, f.mode, ""); err != nil {
+		return err
+	}
+	return writeReceipt(f.path, f.from.stamp)
+}
+
+// receiptOf is a file that says what the file at path was made from. It spares reading or downloading that.
+func receiptOf(path string) string {
+	if strings.HasPrefix(path, Dir+"/") {
+		return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".source")
+	}
+	return filepath.Join(Dir, ".receipts", url.PathEscape(path))
+}
+
+func readReceipt(path string) string {
+	receipt, _ := os.ReadFile(receiptOf(path))
+	return string(receipt)
+}
+
+// receipt includes the state of a file, so that it lapses if that is changed. A folder only has to be there.
+func receipt(path, stamp string) string {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return stamp + path
+	}
+	return stamp + host.Stamp(path)
+}
+
+func hasReceipt(path, stamp string) bool { return readReceipt(path) == receipt(path, stamp) }
+
+func writeReceipt(path, stamp string) error {
+	return host.WriteFile(receiptOf(path), []byte(receipt(path, stamp)), 0o644)
+}
