@@ -11,18 +11,17 @@ import (
 // IsURL tells an address from a path.
 func IsURL(place string) bool { return strings.Contains(place, "://") }
 
-var (
-	userInfo = regexp.MustCompile(`://[^\s"]*@`)
-	query    = regexp.MustCompile(`\?[^\s"]*`)
-)
+var anyURL = regexp.MustCompile(`://[^\s"]*`)
 
 // Redact takes the credentials and the query, which may be a signature, out of the URLs in a text.
 func Redact(text string) string {
-
-	if address, err := url.Parse(text); err == nil && address.Host != "" {
-		return address.Scheme + "://" + address.Host + address.EscapedPath()
-	}
-	return query.ReplaceAllString(userInfo.ReplaceAllString(text, "://"), "")
+	return anyURL.ReplaceAllStringFunc(text, func(rest string) string {
+		address, err := url.Parse("scheme" + rest)
+		if err != nil { // so there is no telling where a password ends
+			return "://..."
+		}
+		return "://" + address.Host + address.EscapedPath()
+	})
 }
 
 var errPlainHTTP = errors.New("plain HTTP needs a pinned digest; use HTTPS, or give the digest")
