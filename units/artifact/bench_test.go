@@ -23,13 +23,13 @@ func (t *throttled) Write(p []byte) (int, error) {
 	return t.ResponseWriter.Write(p)
 }
 
-// BenchmarkMaster gets a master's programs from the lab's artefacts.
+// BenchmarkMaster gets a master's programs from the lab's artefacts, but for runc, which needs the lab's C library.
 func BenchmarkMaster(b *testing.B) {
 	m, lab := blank(b), os.Getenv(labVariable)
 	var programs []Program
 	for release, files := range map[Release]string{
 		Kubernetes: "bin/kubelet bin/kubectl bin/kube-apiserver bin/kube-controller-manager bin/kube-scheduler bin/kube-proxy",
-		Etcd:       "bin/etcd", Containerd: "bin/containerd bin/containerd-shim-runc-v2 bin/ctr", Runc: "bin/runc",
+		Etcd:       "bin/etcd", Containerd: "bin/containerd bin/containerd-shim-runc-v2 bin/ctr",
 		CNIPlugins: "cni/bridge cni/host-local cni/loopback cni/portmap",
 	} {
 		for file := range strings.FieldsSeq(files) {

@@ -166,14 +166,14 @@ var assignment = regexp.MustCompile(`^[A-Z][A-Z0-9_]*=`)
 func (b build) compile(ctx context.Context, work, output string) error {
 	// No HOME or C compiler is needed, and no other toolchain is downloaded unasked.
 	environment := append(os.Environ(), "GOROOT=", "GOOS=", "GOARCH=", "GOTOOLCHAIN=local", "CGO_ENABLED=0", "GOTMPDIR="+work,
-		"GOCACHE="+BuildCache+"/go-build", "GOPATH="+BuildCache+"/go", "GOMODCACHE=")
+		"GOCACHE="+BuildCache+"/go-build", "GOPATH="+BuildCache+"/go", "GOMODCACHE=", "PWD="+b.tree.path)
 	options := b.Options
 	for len(options) > 0 && assignment.MatchString(options[0]) {
 		environment, options = append(environment, options[0]), options[1:]
 	}
 	arguments := slices.Concat([]string{"build", "-trimpath", "-buildvcs=false"}, options, []string{"-o", output, cmp.Or(b.Package, ".")})
 	command := exec.CommandContext(ctx, goRoot+"/bin/go", arguments...)
-	command.Dir, command.Env = b.tree.path, append(environment, "PWD="+b.tree.path)
+	command.Dir, command.Env = b.tree.path, environment
 	command.WaitDelay = time.Second // compilers outlive a go that is killed, and hold its output open
 	bootstrap.Progress(ctx, "go build in "+b.tree.path)
 	said, err := command.CombinedOutput()

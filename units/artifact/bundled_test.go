@@ -5,9 +5,11 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"testing"
 
+	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 	"bootstrap/units/artifact/bundle"
 )
@@ -138,5 +140,25 @@ func TestBundlesUpstreamForAnotherArchitecture(t *testing.T) {
 		if again, err := Open(Options{Place: place, Arch: "arm64"}).Bundle(t.Context(), out+"/again", programs, nil); again != pins {
 			t.Errorf("from %s: %v, want %v: %v", place, again, pins, err)
 		}
+	}
+}
+
+func TestBundlesProgramsThatCannotRunHere(t *testing.T) {
+	m := blank(t)
+	dir := t.TempDir()
+	m.write(dir+"/bin/etcd", "#!/lib/missing-loader\n")
+	m.refuses("does not run here", Options{Place: dir}, etcd)
+	for set, want := range map[string]string{"": Unversioned, "3.5.1": "3.5.1"} {
+		_, err := Open(Options{Place: dir}).Bundle(t.Context(), dir+"/bundle", []Program{program(Etcd, "bin/etcd", set)}, nil)
+		m.must(err)
+		if got, err := Open(Options{Place: dir + "/bundle"}).Version(t.Context(), etcd); got != want {
+			t.Errorf("version %s, want %s: %v", got, want, err)
+		}
+	}
+
+	other := map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH]
+	_, err := Open(Options{Place: os.Getenv(labVariable), Arch: other}).Bundle(t.Context(), dir+"/bundle", []Program{program(Etcd, "bin/etcd", "3.5.1")}, nil)
+	if !bootstrap.IsRefusal(err) || !strings.Contains(err.Error(), "not a program for "+other) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -1,9 +1,13 @@
 package artifact
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -19,6 +23,7 @@ const imagesFolder = "images"
 // folder is a local artefact folder, with bin/, cni/ and images/*.tar. It is trusted as it is.
 type folder struct {
 	path, arch string
+	packing    bool
 	versions   onceEach[string]
 }
 
@@ -44,7 +49,12 @@ func (f *folder) version(ctx context.Context, p Program) (string, error) {
 		}
 		return p.wanted(), nil
 	}
-	return f.versions.get(ctx, teller, func() (string, error) { return askVersion(ctx, teller) })
+	version, err := f.versions.get(ctx, teller, func() (string, error) { return askVersion(ctx, teller) })
+	if err != nil && f.packing && ctx.Err() == nil { // it may need a newer C library than the packing machine has
+		bootstrap.Progress(ctx, teller+" does not run here, so its version is taken from the settings, if they have one")
+		return cmp.Or(p.wanted(), Unversioned), nil
+	}
+	return version, err
 }
 
 var toldVersion = regexp.MustCompile(`\d+\.\d+\.\d+(-(alpha|beta|rc)\.\d+)?`)
@@ -75,5 +85,21 @@ func (f *folder) images() (images []Image, err error) {
 	return images, err
 }
 
-func (*folder) vet(context.Context, Program) error { return nil }
-func (*folder) prepare() bootstrap.Resource        { return bootstrap.Sequence() }
+// elfMachines are the values of e_machine, which is at byte 18 of an ELF file.
+var elfMachines = map[string]uint16{"amd64": 62, "arm64": 183}
+
+func (f *folder) vet(_ context.Context, p Program) error {
+	file, err := os.Open(filepath.Join(f.path, p.File))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	header, err := io.ReadAll(io.LimitReader(file, 20))
+	want, known := elfMachines[f.arch]
+	if known && len(header) == 20 && bytes.HasPrefix(header, []byte("\x7fELF")) && binary.LittleEndian.Uint16(header[18:]) != want {
+		return fmt.Errorf("%s is not a program for %s", file.Name(), f.arch)
+	}
+	return err
+}
+
+func (*folder) prepare() bootstrap.Resource { return bootstrap.Sequence() }

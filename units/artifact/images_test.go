@@ -67,7 +67,7 @@ func (m machine) registry() *testRegistry {
 	m.daemon("tcp", registryAddress, "docker-registry", "serve", r.storage+"/config.yml")
 	r.handlers.HandleFunc("/token", func(w http.ResponseWriter, request *http.Request) {
 		name := strings.TrimSuffix(strings.TrimPrefix(request.FormValue("scope"), "repository:"), ":pull")
-		_, _ = fmt.Fprintf(w, `{"token": %q}`, r.token(request.FormValue("service"), name, `"pull"`)) //nolint:gosec // no browser reads it
+		_, _ = fmt.Fprintf(w, `{"token": %q}`, r.token(request.FormValue("service"), name, `"pull"`))
 	})
 	for _, name := range []string{"/registry.invalid", "/registry-1.docker.io"} {
 		r.handlers.Handle(name+"/", http.StripPrefix(name, httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registryAddress})))

@@ -68,7 +68,7 @@ func isolate() {
 		log.Fatal(err)
 	}
 	server := httptest.NewTLSServer(nil) // all have the same certificate
-	defer server.Close()
+	server.Close()
 	if err := os.WriteFile("/run/ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o644); err != nil {
 		log.Fatal(err)
 	}

@@ -118,11 +118,11 @@ func (s *Source) place(ctx context.Context) (place, error) {
 		case o.Place == "":
 			return s.upstream()
 		case o.Optional && (err != nil || isEmptyFolder(o.Place)):
-			return nil, nil
+			return nil, nil //nolint:nilerr // an optional place may be gone
 		case err != nil:
 			return nil, fmt.Errorf("%w; give a folder, a bundle file or a URL", err)
 		case info.IsDir():
-			return &folder{path: o.Place, arch: o.Arch}, nil
+			return &folder{path: o.Place, arch: o.Arch, packing: s.packing}, nil
 		}
 		return s.bundleInFile(pin)
 	})

@@ -145,7 +145,7 @@ func (u *upstream) digest(ctx context.Context, d download, impatient bool) (fetc
 		return string(text), err
 	})
 	if status := (fetch.StatusError{}); errors.As(err, &status) && status.Code == http.StatusNotFound {
-		return "", fmt.Errorf("%w; is there such a version?", err) //nolint:staticcheck // it is a question
+		return "", fmt.Errorf("%w; is there such a version?", err)
 	} else if err != nil {
 		return "", err
 	}

@@ -108,7 +108,7 @@ func (x Index) head() ([]byte, error) {
 	if padding < sha256.Size {
 		return nil, fmt.Errorf("%d files are too many for one bundle", len(x.Entries))
 	}
-	head = binary.LittleEndian.AppendUint32(head, uint32(padding)) //nolint:gosec // less than HeadSize
+	head = binary.LittleEndian.AppendUint32(head, uint32(padding))
 	head = append(head, make([]byte, padding-sha256.Size)...)
 	seal := sha256.Sum256(head)
 	return append(head, seal[:]...), nil

@@ -163,7 +163,7 @@ func (a *archive) create(root *os.Root, header *tar.Header) error {
 		_, err = io.Copy(file, a.entries)
 		return errors.Join(err, file.Close())
 	case tar.TypeSymlink:
-		if path.IsAbs(header.Linkname) || !filepath.IsLocal(path.Join(path.Dir(name), header.Linkname)) {
+		if path.IsAbs(header.Linkname) || !filepath.IsLocal(path.Dir(name)+"/"+header.Linkname) {
 			return errOutside
 		}
 		return root.Symlink(header.Linkname, name)
