@@ -24,6 +24,7 @@ func main() {
 	os.Exit(cli.Main(cli.Phases(phases...),
 		network.CheckCommand,
 		addons.Command,
+		units.BundleCommand(addons.CoreDNSImage),
 		cli.Agent(network.Keep, network.Enforce, network.Respond, cluster.Approve, units.Renew),
 	))
 }

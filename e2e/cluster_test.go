@@ -36,6 +36,11 @@ func TestCluster(t *testing.T) {
 	t.Run("a second run changes nothing", c.testRepeat)
 	t.Run("only what changed is restarted", c.testRestarts)
 	t.Run("what cannot change is refused", c.testFixedSettings)
+	t.Run("the check names the cause", c.testCheck)
+	t.Run("the network heals", c.testHealing)
+	t.Run("a firewall's default is kept and passed", c.testFirewalls)
+	t.Run("the network is closed", c.testClosed)
+	t.Run("NetworkPolicy is enforced", c.testPolicy)
 	t.Run("a join is refused for cause", c.testRefusedJoins)
 	t.Run("nodes come and go", c.testComeAndGo)
 	t.Run("a power cut loses nothing", c.testPowerCut)
@@ -126,9 +131,9 @@ func (c *cluster) testAccess(t *testing.T) {
 			t.Errorf("etcd answers without a certificate from its own CA: %s", r)
 		}
 	}
-	c.n1.sh(t, asKubelet+"get nodes,services,endpointslices -A")
+	c.n1.sh(t, asKubelet+"get nodes,services,endpointslices,pods,namespaces,networkpolicies -A")
 	for _, forbidden := range []string{"get secrets -A", "get configmaps -A", "label node n2 a=b", "delete node n2",
-		"label node n1 node-role.kubernetes.io/control-plane=", "create service clusterip x --tcp 80"} {
+		"label node n1 node-role.kubernetes.io/control-plane=", "create service clusterip x --tcp 80", "label pod b a=b"} {
 		c.n1.try(asKubelet+forbidden).exits(t, 1, "forbidden")
 	}
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 )
 
@@ -45,4 +46,37 @@ func TestPhasesWithNoCluster(t *testing.T) {
 		n2.sh(t, "ip address flush dev eth2")
 		equal(t, minionIP(""), "172.16.0.2")
 	})
+}
+
+func TestCNIProviders(t *testing.T) {
+	h := boot(t, "h", 11)
+	const files = "ls /etc/cni/net.d | xargs"
+	h.sh(t, "bootstrap --phase network")
+	digest := h.sh(t, "sha256sum </mnt/stock/artifacts/cni/loopback | cut -c-64")
+	configure := func(digest string) {
+		h.write(t, "/etc/bootstrap/config.yaml", `
+master:
+  network:
+    calico: {enabled: true, mtu: 1400, source: /mnt/stock/artifacts/cni/loopback, source_hash: sha256=`+digest+`}
+pool:
+  network:
+    calico: {enabled: true, mtu: 1300}
+    flannel: {enabled: true}
+`)
+	}
+	configure(strings.Repeat("0", 64))
+	h.try("bootstrap --phase network").exits(t, 2, "sha256:"+digest)
+	equal(t, h.sh(t, files), "20-cbr0.conflist")
+
+	configure(digest)
+	h.sh(t, "bootstrap --phase network; cmp /opt/cni/bin/calico-ipam /mnt/stock/artifacts/cni/loopback; test -x /opt/cni/bin/calico")
+	equal(t, h.sh(t, files), "10-calico.conf 12-flannel.conflist")
+	contains(t, h.sh(t, "cat /etc/cni/net.d/10-calico.conf"), `"mtu": 1400`)
+	lacks(t, h.sh(t, "ip link; nft list tables"), "cbr0", "vxlan42", "bootstrap")
+	h.try("bootstrap --phase network").exits(t, 0, "nothing to change")
+
+	h.sh(t, "rm /etc/bootstrap/config.yaml; bootstrap --phase network; ip link show vxlan42")
+	equal(t, h.sh(t, files), "20-cbr0.conflist")
+	h.sh(t, "echo '{}' >/etc/cni/net.d/10-calico.conf; bootstrap --phase network") // now it is someone else's
+	equal(t, h.sh(t, files), "10-calico.conf 20-cbr0.conflist")
 }

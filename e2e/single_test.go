@@ -54,7 +54,7 @@ func (h host) testBadInput(t *testing.T) {
 	h.sh(t, "mkdir -p /tmp/foreign/{bin,cni}; cd /mnt/stock/artifacts; for f in bin/* cni/*; do echo text >/tmp/foreign/$f; done")
 	before := h.snapshot(t)
 	for command, mentions := range map[string][]string{
-		"bootstrap":                                                      {"artifacts"},
+		"bootstrap --mirror ftp://x":                                     {"mirror"},
 		"bootstrap stauts":                                               {"stauts"},
 		"bootstrap --rol master":                                         {"-rol"},
 		"bootstrap --phase netwrok":                                      {"phase", "netwrok"},

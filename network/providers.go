@@ -11,6 +11,7 @@ import (
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
+	"bootstrap/units/artifact"
 )
 
 // providerKubeconfig is the name by which the providers' files know the node's kubeconfig.
@@ -51,7 +52,7 @@ func providers(c config.CNI) bootstrap.Resource {
 			continue
 		}
 		if p.Source != "" {
-			resources = append(resources, downloadPlugin(p.Source, p.Digest(), machine.CNIBinDir+"/"+p.plugins[0]))
+			resources = append(resources, artifact.Download(p.Source, p.Digest(), machine.CNIBinDir+"/"+p.plugins[0], 0o755))
 			for _, name := range p.plugins[1:] {
 				resources = append(resources, host.Symlink{Path: machine.CNIBinDir + "/" + name, Target: p.plugins[0]})
 			}
@@ -60,8 +61,6 @@ func providers(c config.CNI) bootstrap.Resource {
 	}
 	return bootstrap.Sequence(resources...)
 }
-
-func downloadPlugin(source, digest, path string) bootstrap.Resource { return bootstrap.Sequence() } // WIRE
 
 type cniHeader struct {
 	Version string `json:"cniVersion,omitempty"`

@@ -59,7 +59,7 @@ func tools(m *machine.Machine) bootstrap.Resource {
 		return []bootstrap.Resource{artifact.CopySelf(binDir + "bootstrap")}, nil
 	})
 	const rootsKubeconfig = "/root/.kube/config"
-	resources := []bootstrap.Resource{artifactsOf(m).Install(kubectl), self}
+	resources := []bootstrap.Resource{sourceOf(m).Install(versioned(m, kubectl)), self}
 	if m.IsMaster() && !host.Exists(rootsKubeconfig) {
 		resources = append(resources, host.Symlink{Path: rootsKubeconfig, Target: kube.AdminConf})
 	}

@@ -8,16 +8,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
+	"golang.org/x/sync/errgroup"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
+	"bootstrap/units/artifact"
 )
 
 // sourceLabel marks an image with the archive that it came from.
@@ -28,20 +28,20 @@ const pinned = "io.cri-containerd.pinned=pinned"
 
 const importsAtOnce = 4
 
-func ctr(ctx context.Context, args ...string) (string, error) {
-	return host.Command(ctx, binDir+"ctr", append([]string{"--address", containerdSocket, "--connect-timeout=3s", "--namespace", "k8s.io", "images"}, args...)...)
+func ctr(ctx context.Context, input io.Reader, args ...string) (string, error) {
+	return host.Pipe(ctx, input, binDir+"ctr", append([]string{"--address", containerdSocket, "--connect-timeout=3s", "--namespace", "k8s.io", "images"}, args...)...)
 }
 
 // images imports the artefacts' image archives.
 func images(m *machine.Machine) bootstrap.Resource {
 	return bootstrap.Later("images", func(ctx context.Context) ([]bootstrap.Resource, error) {
-		archives, err := artifactsOf(m).Images()
+		archives, err := sourceOf(m).Images(ctx)
 		if len(archives) == 0 {
 			return nil, err
 		}
 		var present string
 		if host.Exists(containerdSocket) {
-			if present, err = ctr(ctx, "list"); err != nil {
+			if present, err = ctr(ctx, nil, "list"); err != nil {
 				return nil, bootstrap.NotYet(err)
 			}
 		}
@@ -58,22 +58,18 @@ func images(m *machine.Machine) bootstrap.Resource {
 }
 
 // importImage is the images of one archive. present is containerd's list of images.
-func importImage(archive, present string) bootstrap.Resource {
-	label := fmt.Sprintf("%s=%.8x", sourceLabel, sha256.Sum256([]byte(host.Stamp(archive))))
-	return bootstrap.Func("image "+archive, func(context.Context) (*bootstrap.Change, error) {
-		names, err := imageNames(archive)
-		if err != nil {
-			return nil, bootstrap.Refuse("artifacts: %s is not an image archive as `docker save` writes it: %w", archive, err)
-		}
-		if strings.Contains(present, label) && !slices.ContainsFunc(names, func(name string) bool { return !strings.Contains(present, "\n"+name+" ") }) {
+func importImage(image artifact.Image, present string) bootstrap.Resource {
+	// The label ends in the number of images that have it, so that the loss of any is noticed.
+	label := fmt.Sprintf("%s=%.8x-", sourceLabel, sha256.Sum256([]byte(image.Stamp)))
+	return bootstrap.Func("image "+path.Base(image.Name), func(context.Context) (*bootstrap.Change, error) {
+		if count := strings.Count(present, label); count > 0 && strings.Contains(present, fmt.Sprint(label, count, "-images")) {
 			return nil, nil
 		}
 		return &bootstrap.Change{Summary: "import", Do: func(ctx context.Context) error {
-			// containerd unpacks an image when a pod first needs it, and most nodes never need most.
-			_, err := ctr(ctx, "import", "--local", "--no-unpack", archive)
+			names, err := importArchive(ctx, image)
 			for _, name := range names {
 				if err == nil {
-					_, err = ctr(ctx, "label", name, label, pinned)
+					_, err = ctr(ctx, nil, "label", name, fmt.Sprint(label, len(names), "-images"), pinned)
 				}
 			}
 			return err
@@ -81,13 +77,31 @@ func importImage(archive, present string) bootstrap.Resource {
 	})
 }
 
-// imageNames reads the full names of the images in an archive, in OCI's layout or else Docker's.
-func imageNames(archive string) ([]string, error) {
-	file, err := os.Open(archive)
+// importArchive returns the names of the images, which ctr does not tell.
+func importArchive(ctx context.Context, image artifact.Image) (names []string, err error) {
+	archive, _, err := image.Open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
+	defer archive.Close()
+	copied, toCopy := io.Pipe()
+	var naming errgroup.Group
+	naming.Go(func() (err error) {
+		names, err = imageNames(copied)
+		_, _ = io.Copy(io.Discard, copied) // or the import would stall
+		return err
+	})
+	// containerd unpacks an image when a pod first needs it, and most nodes never need most.
+	_, err = ctr(ctx, io.TeeReader(archive, toCopy), "import", "--local", "--no-unpack", "-")
+	_ = toCopy.Close()
+	if unnamed := naming.Wait(); err == nil && unnamed != nil {
+		err = fmt.Errorf("it is not an archive as `docker save` writes it: %w", unnamed)
+	}
+	return names, err
+}
+
+// imageNames reads the full names of the images in an archive, in OCI's layout or else Docker's.
+func imageNames(archive io.Reader) (names []string, err error) {
 	var docker []struct{ RepoTags []string }
 	var oci struct {
 		Manifests []struct {
@@ -96,7 +110,7 @@ func imageNames(archive string) ([]string, error) {
 			}
 		}
 	}
-	for entries := tar.NewReader(file); err == nil; {
+	for entries := tar.NewReader(archive); err == nil; {
 		var entry *tar.Header
 		if entry, err = entries.Next(); err != nil {
 			break
@@ -111,7 +125,6 @@ func imageNames(archive string) ([]string, error) {
 	if !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	var names []string
 	for _, manifest := range oci.Manifests {
 		if name := manifest.Annotations.Name; name != "" {
 			names = append(names, name)

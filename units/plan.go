@@ -10,10 +10,6 @@ import (
 	"bootstrap/units/artifact"
 )
 
-func artifactsOf(m *machine.Machine) artifact.Folder {
-	return artifact.Folder{Path: m.Artifacts, Optional: m.Input == nil || m.Input.Remembered("artifacts")}
-}
-
 // Plan is the units phase. Each component is a chain of its own, which waits only for what it needs.
 func Plan(m *machine.Machine) bootstrap.Resource {
 	components, others := sortComponents(m)
@@ -68,7 +64,7 @@ func programs(m *machine.Machine, c Component) bootstrap.Resource {
 	}
 	installs := make([]bootstrap.Resource, len(c.Programs))
 	for i, p := range c.Programs {
-		installs[i] = artifactsOf(m).Install(p)
+		installs[i] = sourceOf(m).Install(p)
 	}
 	return bootstrap.Sequence(installs...)
 }

@@ -30,7 +30,11 @@ func onOpenVPN(m *machine.Machine) bool { return m.Way() == config.OpenVPN }
 func sortComponents(m *machine.Machine) (runs, others []Component) {
 	for _, row := range roleTable {
 		if row.runsOn(m) {
-			runs = append(runs, row.component(m))
+			c := row.component(m)
+			for i, p := range c.Programs {
+				c.Programs[i] = versioned(m, p)
+			}
+			runs = append(runs, c)
 		} else {
 			others = append(others, row.component(m))
 		}

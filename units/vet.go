@@ -12,7 +12,6 @@ import (
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/bootstrap/pki"
-	"bootstrap/units/artifact"
 )
 
 // Vet reports, all together, what would stop this machine from running its components.
@@ -21,12 +20,10 @@ func Vet(ctx context.Context, m *machine.Machine) error {
 		return bootstrap.Refuse("systemd is not running here, and the units phase needs it")
 	}
 	var problems []error
-	needed := []artifact.Program{kubectl}
 	for _, c := range componentsOf(m) {
-		needed = append(needed, c.Programs...)
 		problems = append(problems, vetService(ctx, c))
 	}
-	problems = append(problems, artifactsOf(m).Vet(needed))
+	problems = append(problems, sourceOf(m).Vet(ctx, programsOf(m)))
 	if proxyMode() == "" {
 		problems = append(problems, errors.New("kube-proxy needs the program nft or iptables; install nftables"))
 	}

@@ -11,6 +11,7 @@ import (
 // A Call is how a command was invoked.
 type Call struct {
 	flags          config.Texts
+	Args           []string
 	Stdout, Stderr io.Writer
 }
 

@@ -39,6 +39,9 @@ type Command struct {
 	// Flags and Settings are what it takes. Any other flag is refused, and not silently ignored.
 	Flags    []Flag
 	Settings []string
+	// Argument names the one argument that it needs, if any. With Rest, all after that is passed on too.
+	Argument string
+	Rest     bool
 	Run      func(context.Context, Call) error
 }
 
@@ -65,11 +68,11 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root 
 	}
 	for _, sub := range subcommands {
 		app.Commands = append(app.Commands, &urfave.Command{
-			Name: sub.Name, Usage: sub.Usage, Description: sub.Help, HideHelpCommand: true,
+			Name: sub.Name, Usage: sub.Usage, Description: sub.Help, ArgsUsage: sub.Argument, HideHelpCommand: true,
 			Flags: sub.flags([]Command{root}), Action: sub.action(nil), OnUsageError: usageError,
 		})
 	}
-	err := app.RunContext(ctx, args)
+	err := app.RunContext(ctx, flagsFirst(args, subcommands))
 	if err == nil {
 		return 0
 	}
@@ -78,6 +81,17 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root 
 		return exitRefused
 	}
 	return exitFailed
+}
+
+// flagsFirst turns `bundle FILE --flag` into `bundle --flag FILE`, which is how urfave needs it.
+func flagsFirst(args []string, subcommands []Command) []string {
+	for i := 1; i+2 < len(args); i++ {
+		takesOne := func(sub Command) bool { return sub.Name == args[i] && sub.Argument != "" && !sub.Rest }
+		if slices.ContainsFunc(subcommands, takesOne) && !strings.HasPrefix(args[i+1], "-") {
+			return slices.Concat(args[:i+1], args[i+2:], args[i+1:i+2])
+		}
+	}
+	return args
 }
 
 func usageError(c *urfave.Context, err error, _ bool) error {
@@ -125,8 +139,14 @@ func (c Command) flags(others []Command) (flags []urfave.Flag) {
 func (c Command) action(subcommands []Command) urfave.ActionFunc {
 	return func(context *urfave.Context) error {
 		// Parsing stops at the first argument, so any flag after a stray one would be lost.
-		if context.Args().Present() {
-			return strayArgument(context, subcommands)
+		args := context.Args().Slice()
+		switch {
+		case c.Argument == "" && len(args) > 0:
+			return strayArgument(context, args[0], subcommands)
+		case c.Argument != "" && len(args) == 0:
+			return bootstrap.Refuse("%s is missing; see `%s --help`", c.Argument, context.Command.HelpName)
+		case len(args) > 1 && !c.Rest:
+			return strayArgument(context, args[1], nil)
 		}
 		call, err := c.call(context)
 		if err != nil {
@@ -136,8 +156,7 @@ func (c Command) action(subcommands []Command) urfave.ActionFunc {
 	}
 }
 
-func strayArgument(context *urfave.Context, subcommands []Command) error {
-	argument := context.Args().First()
+func strayArgument(context *urfave.Context, argument string, subcommands []Command) error {
 	if id, _, looksLikeToken := strings.Cut(argument, "."); looksLikeToken && len(id) == 6 {
 		argument = id + ".…"
 	}
@@ -154,7 +173,7 @@ func strayArgument(context *urfave.Context, subcommands []Command) error {
 // call gathers the flags from both sides of the subcommand. urfave alone lets the nearer definition win
 // even when it is unset, which would make `--dry-run addons` a real run.
 func (c Command) call(context *urfave.Context) (Call, error) {
-	call := Call{flags: config.Texts{}, Stdout: context.App.Writer, Stderr: context.App.ErrWriter}
+	call := Call{flags: config.Texts{}, Args: context.Args().Slice(), Stdout: context.App.Writer, Stderr: context.App.ErrWriter}
 	own := c.own()
 	var problems []error
 	for _, level := range slices.Backward(context.Lineage()) {

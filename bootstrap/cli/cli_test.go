@@ -19,6 +19,7 @@ func TestCommandLine(t *testing.T) {
 	root := Command{Name: "bootstrap", Flags: []Flag{DryRun}, Settings: []string{"role", "timeout", "token"}, Run: tell("root")}
 	subcommands := []Command{
 		{Name: "sub", Flags: []Flag{DryRun, {Name: "dir"}}, Settings: []string{"timeout"}, Run: tell("sub")},
+		{Name: "pack", Argument: "FILE", Flags: []Flag{DryRun}, Run: tell("pack")},
 		{Name: "child", Run: func(context.Context, Call) error { return exec.Command("sh", "-c", "exit 7").Run() }},
 	}
 	for _, test := range []struct {
@@ -31,6 +32,9 @@ func TestCommandLine(t *testing.T) {
 		{"sub --dry-run", 0, "sub map[dry-run:true]"},
 		{"--dir a --timeout 1s sub --timeout 2s", 0, "sub map[dir:a timeout:2s]"},
 		{"sub stray --dry-run", 2, `unexpected argument "stray"`},
+		{"pack file --dry-run", 0, "pack map[dry-run:true]"},
+		{"pack", 2, "FILE is missing"},
+		{"pack one two", 2, "unexpected argument"},
 		{"sbu", 2, `unknown command "sbu"`},
 		{"help", 2, "--help"},
 		{"--token= abcdef.0123456789abcdef", 2, `"abcdef.…"`},

@@ -164,9 +164,10 @@ func ParseSwitch(text string) (bool, error) {
 }
 
 var (
-	tokenForm = regexp.MustCompile(`^([a-z0-9]{6})\.([a-z0-9]{16})$`)
-	hashForm  = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
-	nicForm   = regexp.MustCompile(`^[^\s/:]{1,15}$`)
+	tokenForm   = regexp.MustCompile(`^([a-z0-9]{6})\.([a-z0-9]{16})$`)
+	hashForm    = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+	versionForm = regexp.MustCompile(`^\d+\.\d+\.\d+(-[0-9a-z.]+)?$`)
+	nicForm     = regexp.MustCompile(`^[^\s/:]{1,15}$`)
 )
 
 func parseToken(text string) (Token, error) {
@@ -175,6 +176,13 @@ func parseToken(text string) (Token, error) {
 		return Token{}, errors.New("it must be 6 letters or digits, a dot, and 16 more")
 	}
 	return Token{parts[1], parts[2]}, nil
+}
+
+func parseVersion(text string) (string, error) {
+	if version := strings.TrimPrefix(strings.ToLower(text), "v"); versionForm.MatchString(version) {
+		return version, nil
+	}
+	return "", fmt.Errorf("%q is not a whole version like 1.34.10", text)
 }
 
 func parseHash(text string) (string, error) {

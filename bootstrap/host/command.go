@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -26,6 +27,11 @@ func FindProgram(name string) string {
 // Command runs a program, given by path or by its name in SystemPath, and returns its output. An error
 // holds what the program said.
 func Command(ctx context.Context, program string, args ...string) (string, error) {
+	return Pipe(ctx, nil, program, args...)
+}
+
+// Pipe is Command with standard input.
+func Pipe(ctx context.Context, input io.Reader, program string, args ...string) (string, error) {
 	path := program
 	if !strings.Contains(program, "/") {
 		if path = FindProgram(program); path == "" {
@@ -34,7 +40,7 @@ func Command(ctx context.Context, program string, args ...string) (string, error
 	}
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Stderr = &stderr
+	cmd.Stdin, cmd.Stderr = input, &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		if ctx.Err() != nil {

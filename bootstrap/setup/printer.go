@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"time"
@@ -27,6 +28,11 @@ func newPrinter(out io.Writer) *printer {
 
 func (p *printer) line(topic, text string) {
 	fmt.Fprintf(p.out, "%6.2fs %-8s %s\n", time.Since(p.began).Seconds(), topic, text)
+}
+
+// waiting shows what is waited for outside any phase.
+func (p *printer) waiting(ctx context.Context) context.Context {
+	return bootstrap.WithProgress(ctx, func(reason string) { p.line("waiting", reason) })
 }
 
 func (p *printer) event(phase string, event bootstrap.Event) {

@@ -71,7 +71,7 @@ func Run(ctx context.Context, request Request) error {
 	for _, note := range r.machine.Input.Notes {
 		r.printer.line("note", note)
 	}
-	if err := r.vet(ctx); err != nil {
+	if err := r.vet(r.printer.waiting(ctx)); err != nil {
 		return err
 	}
 	found, err := r.look(ctx)
@@ -107,7 +107,7 @@ func (r *run) lock(ctx context.Context) (func(), error) {
 	if err := RequireRoot(); err != nil {
 		return nil, err
 	}
-	unlock, err := host.Lock(bootstrap.WithProgress(ctx, func(reason string) { r.printer.line("waiting", reason) }), state.RunLock)
+	unlock, err := host.Lock(r.printer.waiting(ctx), state.RunLock)
 	if err != nil {
 		return nil, err
 	}

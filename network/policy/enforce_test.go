@@ -108,11 +108,11 @@ func (s *scene) report(p *pod, phase string, address netip.Addr) {
 
 // run starts a local pod that listens on ports 80 to 82. Its status never gets the address.
 func (s *scene) run(p *pod, last int) testSandbox {
-	localPod := startSandbox(s.T, p.objectName, p.UID, last)
+	started := startSandbox(s.T, p.objectName, p.UID, last)
 	for port := uint16(80); port <= 82; port++ {
-		localPod.serve(s.T, port)
+		started.serve(s.T, port)
 	}
-	return localPod
+	return started
 }
 
 // podWatches asks the API server how many watches of pods it serves.

@@ -27,7 +27,8 @@ need() {
   if ((${#missing[@]})); then
     echo "installing ${missing[*]}" >&2
     apt-get -qq update
-    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >/dev/null
+    # The tests start their own servers, so a package must not start one on this machine.
+    SYSTEMD_OFFLINE=1 DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >/dev/null
   fi
 }
 
