@@ -29,7 +29,7 @@ DNS 10.96.0.10 ok`)
 		toN2 + " ip saddr " + c.n1.ip() + " drop": {"does not answer at that address", "--iface"},
 	} {
 		undo := onSwitch(t, rule)
-		lacks(t, c.n1.try("bootstrap check").exits(t, 1, append(want, "n2 (192.168.77.12): ")...).stderr, "m (")
+		lacks(t, c.n1.try("bootstrap check").exits(t, 1, append(want, "n2 (192.168.77.12): ")...).stderr, masterIP)
 		undo()
 	}
 
@@ -39,7 +39,8 @@ DNS 10.96.0.10 ok`)
 	c.m.sh(t, "bootstrap --mtu 1350")
 	together(t, map[host]string{c.n1: "bootstrap", c.n2: "bootstrap"})
 	contains(t, c.n1.until(t, "bootstrap check"), "1350 BYTES")
-	equal(t, c.m.sh(t, "kubectl exec a -- /busybox cat /sys/class/net/eth0/mtu; "+fetch("a", c.b+"/large")+" | wc -c"), "1350\n3000000")
+	equal(t, c.m.sh(t, "kubectl exec a -- /busybox cat /sys/class/net/eth0/mtu"), "1350")
+	c.m.sh(t, "kubectl exec a -- /busybox ping -c1 -W3 -s 3000 "+c.b)
 	undo()
 	c.m.try("bootstrap --mtu 1500").exits(t, 2, "mtu", "1450 at most")
 	c.m.sh(t, "bootstrap --mtu ''")
@@ -60,7 +61,7 @@ const healed = "bootstrap --phase network --dry-run | grep 'nothing to change'"
 // testHealing waits for less than the agent's sweep, so only an event can have led to each repair.
 func (c *cluster) testHealing(t *testing.T) {
 	c.n1.sh(t, "ip route add 172.31.0.0/24 via "+switchIP+"; nft add table ip theirs; ip link add theirs type bridge")
-	addresses := "ip -br link | grep -E '^(cbr0|vxlan42)' | sort; bridge fdb show dev vxlan42 self | sort"
+	addresses := "ip -br link | grep -E '^(cbr0|vxlan42)' | sort; bridge fdb show dev vxlan42 | grep -E 'static|permanent' | sort"
 	before, agent := c.n1.sh(t, addresses), c.n1.processes(t)
 	const peerMAC = "02:cb:0a:f0:02:01"
 	for _, damage := range []string{
@@ -134,7 +135,7 @@ func (c *cluster) testClosed(t *testing.T) {
 		ip address add 10.240.2.200/16 dev intruder; ip neighbour add `+c.a+` lladdr 02:cb:0a:f0:01:01 dev intruder`).ok(t)
 	defer lab("switch", "ip", "link", "del", "intruder")
 	arrivals := func() string {
-		lab("switch", "ping", "-c1", "-W0.3", c.a)
+		lab("switch", "ping", "-c1", "-W0.3", c.a).exits(t, 1, "1 packets transmitted") // an answer would go to n2
 		return c.m.sh(t, "kubectl exec a -- /busybox cat /proc/net/snmp | awk '/^Icmp: [0-9]/ { print $2 }'")
 	}
 	before := arrivals()

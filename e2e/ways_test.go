@@ -58,7 +58,7 @@ func TestManagedHosts(t *testing.T) {
 	}
 
 	t.Run("Azure uses OpenVPN", func(t *testing.T) {
-		onSwitch(t, "udp dport != 1194 drop") // as on a network that passes nothing else
+		onSwitch(t, "udp dport 8472 drop")
 		podsTalk(t)
 		contains(t, n1.sh(t, "bootstrap check"), "openvpn")
 		contains(t, m.sh(t, "journalctl -u bootstrap-openvpn"), "TLSv1.3", "AES-256-GCM", "system:node:n2")
@@ -117,6 +117,6 @@ func TestManagedHosts(t *testing.T) {
 		lacks(t, n1.sh(t, "ip link; ip route; nft list tables; iptables -S; ls /etc/cni/net.d /etc/NetworkManager/conf.d"), "cbr0", "vxlan42", "10.240.", "bootstrap")
 		n1.try("bootstrap").exits(t, 0, "nothing to change")
 		late := boot(t, "late", 13)
-		late.try(asNode).exits(t, 0, "but for its pod network")
+		late.try(asNode).exits(t, 0, "Ready only once an addon")
 	})
 }

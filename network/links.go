@@ -65,18 +65,6 @@ func (l layout) tunnel() bootstrap.Resource {
 	return link{wanted: tunnel, master: machine.Bridge}
 }
 
-// vpn is the link that OpenVPN attaches to. It has the gateway's address too, as the source of this
-// machine's own packets: the master takes only those from the node's range.
-func (l layout) vpn() bootstrap.Resource {
-	if l.Way() != config.OpenVPN || !l.InCluster {
-		return noLink(machine.VPN)
-	}
-	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.MTU = machine.VPN, l.PodMTU()
-	tun := &netlink.Tuntap{LinkAttrs: attrs, Mode: netlink.TUNTAP_MODE_TUN, Flags: netlink.TUNTAP_NO_PI}
-	return bootstrap.Sequence(link{wanted: tun}, l.address(machine.VPN, 32))
-}
-
 // noLink removes a link of ours that is no longer wanted.
 func noLink(name string) bootstrap.Resource {
 	return bootstrap.Func("no link "+name+" of ours", func(context.Context) (*bootstrap.Change, error) {

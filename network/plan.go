@@ -37,7 +37,7 @@ func (l layout) resources() []bootstrap.Resource {
 	if l.Way() == config.NoNetwork {
 		return []bootstrap.Resource{
 			bridgeFilter, bootstrap.Sequence(asResources(l.sysctls())...),
-			host.Absent(machine.CNIFile), noLink(machine.Tunnel), noLink(machine.VPN), noLink(machine.Bridge),
+			host.Absent(machine.CNIFile), noLink(machine.Tunnel), l.vpn(), noLink(machine.Bridge),
 			l.paths(), l.vpnClients(), l.rules(), l.firewalls(), l.managers(),
 		}
 	}

@@ -8,12 +8,39 @@ import (
 	"net"
 	"os"
 
+	"github.com/vishvananda/netlink"
+
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cluster"
 	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
+	"bootstrap/units"
 )
+
+// vpn is the link that OpenVPN attaches to. It has the gateway's address too, as the source of this
+// machine's own packets: the master takes only those from the node's range.
+func (l layout) vpn() bootstrap.Resource {
+	if l.Way() != config.OpenVPN || !l.InCluster {
+		return thenKillOpenVPN(noLink(machine.VPN))
+	}
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.MTU = machine.VPN, l.PodMTU()
+	tun := &netlink.Tuntap{LinkAttrs: attrs, Mode: netlink.TUNTAP_MODE_TUN, Flags: netlink.TUNTAP_NO_PI}
+	return bootstrap.Sequence(thenKillOpenVPN(link{wanted: tun}), l.address(machine.VPN, 32))
+}
+
+// thenKillOpenVPN does that whenever the link is made or removed.
+func thenKillOpenVPN(vpn bootstrap.Resource) bootstrap.Resource {
+	return bootstrap.Func(vpn.ID(), func(ctx context.Context) (*bootstrap.Change, error) {
+		change, err := vpn.Check(ctx)
+		if change != nil && (change.Makes.Name != "" || change.Removes.Name != "") {
+			do := change.Do
+			change.Do = func(ctx context.Context) error { return errors.Join(do(ctx), units.KillOpenVPN(ctx)) }
+		}
+		return change, err
+	})
+}
 
 // vpnClient lets a node connect to the master's OpenVPN, and says which range lies behind it. OpenVPN
 // finds the file by the name in the node's certificate.

@@ -2,6 +2,7 @@ package units
 
 import (
 	"cmp"
+	"context"
 	"strconv"
 
 	"bootstrap/bootstrap"
@@ -11,6 +12,9 @@ import (
 	"bootstrap/bootstrap/pki"
 )
 
+// openVPNService is not openvpn, as the distribution has a unit of that name.
+const openVPNService = "bootstrap-openvpn"
+
 // vpnServerName is in no node's certificate, all of which start with system:node:.
 const vpnServerName = "bootstrap-openvpn"
 
@@ -18,7 +22,7 @@ const vpnServerName = "bootstrap-openvpn"
 // address and its routes are the network phase's. A node shows the certificate that it got by joining.
 func openVPN(m *machine.Machine) Component {
 	c := Component{
-		Name: "bootstrap-openvpn", Description: "OpenVPN for the pod network", // the distribution has a unit called openvpn
+		Name: openVPNService, Description: "OpenVPN for the pod network",
 		Package: host.Package{Name: "openvpn", Program: "openvpn"},
 		After:   []string{"bootstrap-agent"},
 	}
@@ -35,6 +39,7 @@ func openVPN(m *machine.Machine) Component {
 	option("mssfix", "0") // pods have the right MTU
 	option("tls-version-min", "1.3")
 	option("data-ciphers", "AES-256-GCM:CHACHA20-POLY1305")
+	option("verb", "2") // names each connection's cipher
 	option("keepalive", "2", "10")
 	option("user", "nobody")
 	option("persist-key")
@@ -71,4 +76,14 @@ func openVPN(m *machine.Machine) Component {
 	file("cert", pair.Cert())
 	file("key", pair.Key())
 	return c
+}
+
+// KillOpenVPN ends OpenVPN's process, which the init system then starts again. One whose link was
+// deleted never notices: it spins on the dead link, and does not even stop when asked.
+func KillOpenVPN(ctx context.Context) error {
+	c := Component{Name: openVPNService}
+	if !host.Exists(c.unitPath()) {
+		return nil
+	}
+	return kill(ctx, c)
 }

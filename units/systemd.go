@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
@@ -95,6 +96,14 @@ func restart(ctx context.Context, c Component) error {
 
 func stop(ctx context.Context, c Component) error {
 	return job(ctx, c, "stop", (*dbus.Conn).StopUnitContext)
+}
+
+func kill(ctx context.Context, c Component) error {
+	conn, err := systemd(ctx)
+	if err != nil {
+		return err
+	}
+	return conn.KillUnitWithTarget(ctx, c.unitName(), dbus.All, int32(syscall.SIGKILL))
 }
 
 // job queues a job and waits for its outcome.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/machine"
 )
 
@@ -61,6 +62,9 @@ func (p *printer) finish(m *machine.Machine, inCluster bool) {
 	}
 	if inCluster {
 		text += fmt.Sprintf("; %s (%s) is at %s with pods in %s", m.NodeName, m.Roles, m.Address(), m.PodRange)
+	}
+	if inCluster && m.Way() == config.NoNetwork && !m.CNI.ReplacesOurs() {
+		p.line("note", "network is none: nodes are Ready only once an addon has set up their pod network")
 	}
 	p.line("done", text)
 }
