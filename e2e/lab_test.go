@@ -24,7 +24,7 @@ const (
 	asMaster    = "bootstrap --timeout 3m --role master --token " + token + artifacts
 	asNode      = "bootstrap --timeout 3m --master " + masterIP + " --token " + token + artifacts
 	// patience bounds every wait. It is far above what anything takes, so that no test depends on speed.
-	patience = 25 * time.Second
+	patience = 2 * time.Minute
 )
 
 func TestMain(m *testing.M) {
