@@ -64,9 +64,18 @@ func (l layout) cniFile() bootstrap.Resource {
 	}, hostPorts}})
 }
 
-func jsonFile[T any](path string, content T) bootstrap.Resource {
-	return bootstrap.Later("file "+path, func(context.Context) ([]bootstrap.Resource, error) {
+// A cniConfig is the content of a CNI file.
+type cniConfig interface{ isCNIConfig() }
+
+func (cniList) isCNIConfig()   {}
+func (cniHeader) isCNIConfig() {}
+
+func jsonFile(path string, content cniConfig) bootstrap.Resource {
+	return bootstrap.Func("file "+path, func(ctx context.Context) (*bootstrap.Change, error) {
 		text, err := json.MarshalIndent(content, "", "  ")
-		return []bootstrap.Resource{host.File{Path: path, Content: append(text, '\n'), Mode: 0o644}}, err
+		if err != nil {
+			return nil, err
+		}
+		return host.File{Path: path, Content: append(text, '\n'), Mode: 0o644}.Check(ctx)
 	})
 }

@@ -21,21 +21,17 @@ const providerKubeconfig = kube.Dir + "/kubelet.kubeconfig"
 type provider struct {
 	config.Provider
 	file    string
-	content func(path string) bootstrap.Resource
+	content cniConfig
 	plugins []string
-}
-
-func content[T any](value T) func(string) bootstrap.Resource {
-	return func(path string) bootstrap.Resource { return jsonFile(path, value) }
 }
 
 func providerTable(c config.CNI) []provider {
 	return []provider{
-		{c.Genie.Provider, "00-genie.conf", content(genieFile(c)), []string{"genie"}},
-		{c.Calico.Provider, "10-calico.conf", content(calicoFile(c)), []string{"calico", "calico-ipam"}},
-		{c.OpenContrail.Provider, "11-opencontrail.conf", content(openContrailFile(c)), []string{"opencontrail"}},
-		{c.Flannel, "12-flannel.conflist", content(flannelFile), []string{"flannel"}},
-		{c.SRIOV.Provider, "13-sriov.conf", content(sriovFile(c.SRIOV)), []string{"sriov"}},
+		{c.Genie.Provider, "00-genie.conf", genieFile(c), []string{"genie"}},
+		{c.Calico.Provider, "10-calico.conf", calicoFile(c), []string{"calico", "calico-ipam"}},
+		{c.OpenContrail.Provider, "11-opencontrail.conf", openContrailFile(c), []string{"opencontrail"}},
+		{c.Flannel, "12-flannel.conflist", flannelFile, []string{"flannel"}},
+		{c.SRIOV.Provider, "13-sriov.conf", sriovFile(c.SRIOV), []string{"sriov"}},
 	}
 }
 
@@ -57,7 +53,7 @@ func providers(c config.CNI) bootstrap.Resource {
 				resources = append(resources, host.Symlink{Path: machine.CNIBinDir + "/" + name, Target: p.plugins[0]})
 			}
 		}
-		resources = append(resources, p.content(path))
+		resources = append(resources, jsonFile(path, p.content))
 	}
 	return bootstrap.Sequence(resources...)
 }

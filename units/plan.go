@@ -38,7 +38,7 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 		running[c.Name] = bootstrap.Shared(bootstrap.Parallel(prepared...), run(c), bootstrap.Parallel(c.Then...))
 		chains = append(chains, running[c.Name])
 	}
-	chains = append(chains, tools(m))
+	chains = append(chains, bootstrap.Sequence(running["kubelet"], tools(m))) // last, so that they take no disk time from the rest
 	if !m.IsMaster() {
 		chains = append(chains, cluster.OwnNode(m))
 	}
