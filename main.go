@@ -16,13 +16,14 @@ import (
 var phases = []setup.Phase{
 	{Name: "grains", Plan: grains.Plan},
 	{Name: "network", Plan: network.Plan, Vet: network.Vet, Proof: network.Proof, Lock: network.Lock},
-	{Name: "units", Plan: units.Plan, Vet: units.Vet, NeedsCluster: true},
+	{Name: "units", Plan: units.Plan, Vet: units.Vet, Describe: units.Describe, NeedsCluster: true},
 	{Name: "addons", Plan: addons.Plan, Vet: addons.Vet, NeedsCluster: true},
 }
 
 func main() {
 	os.Exit(cli.Main(cli.Phases(phases...),
 		network.CheckCommand,
+		units.EnterCommand,
 		addons.Command,
 		units.BundleCommand(addons.CoreDNSImage),
 		cli.Agent(network.Keep, network.Enforce, network.Respond, cluster.Approve, units.Renew),

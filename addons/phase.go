@@ -18,7 +18,7 @@ const DefaultDir = kube.Dir + "/addons"
 
 // Vet refuses to run the phase alone on a machine that has no cluster to apply addons to.
 func Vet(_ context.Context, m *machine.Machine) error {
-	if slices.Contains(m.Phases, "units") || host.Exists(kube.KubeletConf) {
+	if !m.InCluster || slices.Contains(m.Phases, "units") || host.Exists(kube.KubeletConf) {
 		return nil
 	}
 	return bootstrap.Refuse("phase: addons needs the cluster that the units phase sets up; run bootstrap without --phase first")
@@ -35,8 +35,8 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 		Flags: []string{"--service", "--kubeconfig=" + kube.SuperAdminConf,
 			"--service-range=" + m.Cluster.ServiceRange.String(), "--dns-domain=" + m.Cluster.DNSDomain,
 			"--disable-addons=" + strings.Join(m.DisableAddons, ",")},
-		Notifies: true,
-		After:    []string{"apiserver"},
+		Notifies: true, RotatesLog: true,
+		After: []string{"apiserver"},
 	}
 	if !host.Exists(DefaultDir) { // the user's own folder keeps its mode; ours is closed, as manifests can hold Secrets
 		c.Files = append(c.Files, host.Folder{Path: DefaultDir, Mode: 0o700})

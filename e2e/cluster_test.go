@@ -41,6 +41,7 @@ func TestCluster(t *testing.T) {
 	t.Run("a firewall's default is kept and passed", c.testFirewalls)
 	t.Run("the network is closed", c.testClosed)
 	t.Run("NetworkPolicy is enforced", c.testPolicy)
+	t.Run("a pod can be entered", c.testEnter)
 	t.Run("a join is refused for cause", c.testRefusedJoins)
 	t.Run("nodes come and go", c.testComeAndGo)
 	t.Run("a power cut loses nothing", c.testPowerCut)

@@ -119,6 +119,8 @@ func equal(t *testing.T, got, want string) {
 type host struct {
 	name   string
 	number int
+	// env is put before each script.
+	env string
 }
 
 // boot starts a blank host, which is removed when the test ends.
@@ -126,7 +128,7 @@ func boot(t *testing.T, name string, number int, image ...string) host {
 	t.Helper()
 	t.Cleanup(func() { lab("remove", name) })
 	lab(append([]string{"up", name, fmt.Sprint(number)}, image...)...).ok(t)
-	return host{name, number}
+	return host{name: name, number: number}
 }
 
 func (h host) ip() string { return fmt.Sprint("192.168.77.", h.number) }
@@ -136,7 +138,7 @@ func (h host) powerOn(t *testing.T)  { t.Helper(); lab("up", h.name, fmt.Sprint(
 
 // try runs a shell script on the host.
 func (h host) try(script string) result {
-	return lab("run", h.name, "bash", "-eo", "pipefail", "-c", script)
+	return lab("run", h.name, "bash", "-eo", "pipefail", "-c", h.env+script)
 }
 
 // sh runs a script that must succeed, and returns its output.

@@ -2,10 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
-	"os"
-	"os/exec"
-	"strings"
 	"testing"
 )
 
@@ -45,37 +41,4 @@ spec: {selector: {app: %[1]s}, ports: [{port: 80}]}
 // fetch is the script, for a master, with which a pod gets a URL.
 func fetch(pod, url string) string {
 	return "kubectl exec " + pod + " -- /busybox timeout 3 /busybox wget -qO- http://" + url
-}
-
-func (h host) nodesAreReady(t *testing.T, names ...string) {
-	t.Helper()
-	h.until(t, "kubectl wait --for condition=Ready --timeout 5s node "+strings.Join(names, " "))
-}
-
-const outsideServerEnv = "E2E_SERVE_AT"
-
-// serveOutside answers on the switch, which has no route to pods, with the caller's address.
-func serveOutside(t *testing.T, address string) {
-	t.Helper()
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
-	server := exec.Command("nsenter", "--net=/run/netns/lab-"+os.Getenv("LAB"), self)
-	server.Env = append(os.Environ(), outsideServerEnv+"="+address)
-	if err := server.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		_ = server.Process.Kill()
-		_ = server.Wait()
-	})
-}
-
-// serveIfAsked makes this process the server that serveOutside starts.
-func serveIfAsked() {
-	if address := os.Getenv(outsideServerEnv); address != "" {
-		tell := func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, strings.Split(r.RemoteAddr, ":")[0]) } //nolint:gosec // plain text, in a test
-		panic(http.ListenAndServe(address, http.HandlerFunc(tell)))                                                   //nolint:gosec // a test's server, on the lab's switch
-	}
 }

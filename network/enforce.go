@@ -12,7 +12,7 @@ import (
 
 // Enforce is the agent's duty to enforce NetworkPolicy. A provider that replaces our network does that itself.
 func Enforce(ctx context.Context, m *machine.Machine, ready func()) error {
-	if m.Way() == config.NoNetwork {
+	if !m.InCluster || m.Way() == config.NoNetwork {
 		ready()
 		return policy.Remove()
 	}

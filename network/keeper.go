@@ -66,19 +66,21 @@ func Keep(ctx context.Context, m *machine.Machine, ready func()) (err error) {
 	if k.peers, err = loadPeers(); err != nil {
 		return err
 	}
-	client, err := m.Client()
-	if err != nil {
-		return err
-	}
 	if err := k.watch(ctx); err != nil {
 		return err
 	}
 	k.mend(ctx, wholeScope)
 	ready()
-	go kube.Follow(ctx, client, kube.Nodes, kube.Follower[kube.Node]{
-		Reset:  k.setNodes,
-		Change: func(node kube.Node, deleted bool) { k.setNode(ctx, node, deleted) },
-	})
+	if m.InCluster {
+		client, err := m.Client()
+		if err != nil {
+			return err
+		}
+		go kube.Follow(ctx, client, kube.Nodes, kube.Follower[kube.Node]{
+			Reset:  k.setNodes,
+			Change: func(node kube.Node, deleted bool) { k.setNode(ctx, node, deleted) },
+		})
+	}
 	for sweep := time.Tick(sweepEvery); ; {
 		select {
 		case <-ctx.Done():

@@ -22,7 +22,7 @@ const largestPacket = 1 << 16
 
 // Respond is the agent's duty to answer checks: by TCP with the node's name, and by UDP with an echo.
 func Respond(ctx context.Context, m *machine.Machine, ready func()) error {
-	if m.Way() == config.NoNetwork {
+	if !m.InCluster || m.Way() == config.NoNetwork {
 		ready()
 		return nil
 	}

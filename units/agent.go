@@ -19,6 +19,7 @@ func agent(m *machine.Machine) Component {
 		Name: "bootstrap-agent", Description: "bootstrap's agent: pod network, joining nodes, certificates",
 		Command:  "agent",
 		Notifies: true,
+		Then:     []bootstrap.Resource{onPath},
 		Reads:    []string{kube.CACert},
 	}
 	// It enforces policies and answers checks for one range, and only on a network of ours.
@@ -35,8 +36,10 @@ const (
 )
 
 // Renew is the agent's duty to renew certificates, and to restart the services that read them.
-func Renew(ctx context.Context, _ *machine.Machine, ready func()) error {
-	ready()
+func Renew(ctx context.Context, m *machine.Machine, ready func()) error {
+	if ready(); !m.InCluster {
+		return nil
+	}
 	for {
 		pause := renewEvery
 		if err := renewOnce(ctx); err != nil && ctx.Err() == nil {

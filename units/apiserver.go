@@ -25,8 +25,8 @@ const (
 func apiserver(m *machine.Machine) Component {
 	c := Component{
 		Name: "apiserver", Description: "Kubernetes API server",
-		Programs: []artifact.Program{program(artifact.Kubernetes, "kube-apiserver", "apiserver")},
-		OwnUser:  true, Notifies: true,
+		Programs:    []artifact.Program{program(artifact.Kubernetes, "kube-apiserver", "apiserver")},
+		NeedsMaster: true, OwnUser: true, Notifies: true,
 		After:   []string{"etcd"},
 		Ports:   []int{kube.Port},
 		Healthy: func(ctx context.Context) error { return apiIsReady(ctx, m) },

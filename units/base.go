@@ -1,34 +1,32 @@
 package units
 
 import (
-	"context"
 	"net/netip"
 	"os"
 	"slices"
 
-	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
-	"bootstrap/bootstrap/state"
-	"bootstrap/units/artifact"
 )
 
 // ownResolvers is for a machine on which no file names a resolver that pods can reach.
 const ownResolvers = kube.Dir + "/resolv.conf"
 
-// base is what every machine needs before it can run pods.
-func base(m *machine.Machine) []bootstrap.Resource {
-	resources := []bootstrap.Resource{
-		// The kernel loads the others by itself on first use.
-		host.File{Path: "/etc/modules-load.d/bootstrap.conf", Content: []byte(host.Header + "overlay\nbr_netfilter\n"), Mode: 0o644},
+// base is what every machine needs before it can run pods, also after a reboot. Swap stays as it is:
+// the kubelet gives pods none of it.
+func base(m *machine.Machine) Component {
+	c := Component{Name: "base"}
+	file := func(path, content string) {
+		c.Files = append(c.Files, host.File{Path: path, Content: []byte(host.Header + content), Mode: 0o644})
 	}
+	file("/etc/modules-load.d/bootstrap.conf", "overlay\nbr_netfilter\n") // the kernel loads the others on first use
+	file("/etc/sysctl.d/90-bootstrap.conf", "net.ipv4.ip_forward = 1\n-net.bridge.bridge-nf-call-iptables = 1\n")
 	if resolverFile() == ownResolvers {
 		// A resolver on the machine itself may listen on its address too. CoreDNS needs some upstream to start.
-		content := host.Header + "nameserver " + m.Address().String() + "\n"
-		resources = append(resources, host.File{Path: ownResolvers, Content: []byte(content), Mode: 0o644})
+		file(ownResolvers, "nameserver "+m.Address().String()+"\n")
 	}
-	return resources
+	return c
 }
 
 // resolverFile finds a resolv.conf for pods. In a pod, a loopback address is the pod itself: CoreDNS
@@ -45,23 +43,4 @@ func resolverFile() string {
 func suitsPods(resolvConf string) bool {
 	servers := host.Resolvers(resolvConf)
 	return len(servers) > 0 && !slices.ContainsFunc(servers, netip.Addr.IsLoopback)
-}
-
-var kubectl = program(artifact.Kubernetes, "kubectl")
-
-// tools is what people use on the machine.
-func tools(m *machine.Machine) bootstrap.Resource {
-	self := bootstrap.Later("program bootstrap", func(context.Context) ([]bootstrap.Resource, error) {
-		ledger, err := state.OpenLedger(state.Owned)
-		if found := host.FindProgram("bootstrap"); err != nil || (found != "" && !ledger.Owns(host.FileThing(found))) {
-			return nil, err // a package's, or the user's own
-		}
-		return []bootstrap.Resource{artifact.CopySelf(binDir + "bootstrap")}, nil
-	})
-	const rootsKubeconfig = "/root/.kube/config"
-	resources := []bootstrap.Resource{sourceOf(m).Install(versioned(m, kubectl)), self}
-	if m.IsMaster() && !host.Exists(rootsKubeconfig) {
-		resources = append(resources, host.Symlink{Path: rootsKubeconfig, Target: kube.AdminConf})
-	}
-	return bootstrap.Sequence(resources...)
 }

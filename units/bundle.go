@@ -20,7 +20,7 @@ func BundleCommand(images ...string) cli.Command {
 		Name: "bundle", Argument: "FILE", Usage: "pack programs and images into one file, for machines with no internet",
 		Help:     "bootstrap bundle site.tar.zst\nbootstrap bundle --artifacts ./folder site.tar.zst",
 		Flags:    []cli.Flag{archFlag},
-		Settings: []string{"config", "artifacts", "artifacts-digest", "mirror", "kubernetes-version", "timeout"},
+		Settings: []string{"config", "artifacts", "artifacts-digest", "mirror", "kubernetes-version", "enable", "timeout"},
 		Run: func(ctx context.Context, call cli.Call) error {
 			settings, err := config.Load(call.Sources())
 			if err != nil {
@@ -33,7 +33,7 @@ func BundleCommand(images ...string) cli.Command {
 			source := artifact.Open(options)
 			defer source.Close()
 			ctx = bootstrap.WithProgress(ctx, func(detail string) { fmt.Fprintln(call.Stderr, detail) })
-			pins, err := source.Bundle(ctx, call.Args[0], everyProgram(settings), append(images, pauseImage))
+			pins, err := source.Bundle(ctx, call.Args[0], everyProgram(settings, source), append(images, pauseImage))
 			if err != nil {
 				return err
 			}
@@ -44,20 +44,25 @@ func BundleCommand(images ...string) cli.Command {
 }
 
 // everyProgram is what a machine with all roles would install.
-func everyProgram(settings *config.Loaded) []artifact.Program {
-	m := &machine.Machine{Settings: settings.Settings, Input: settings}
+func everyProgram(settings *config.Loaded, source *artifact.Source) []artifact.Program {
+	m := &machine.Machine{Settings: settings.Settings, Input: settings, InCluster: true}
 	m.Roles = config.Roles{config.Master, config.Pool}
-	programs := programsOf(m)
+	programs := programsOf(m, source)
 	if settings.Artifacts == "" { // tools that people want on a machine with no internet; a folder need not have them
-		programs = append(programs, versioned(m, program(artifact.Kubernetes, "kubeadm")), program(artifact.Etcd, "etcdctl"), program(artifact.Etcd, "etcdutl"))
+		kubeadm, etcdctl, etcdutl := program(artifact.Kubernetes, "kubeadm"), program(artifact.Etcd, "etcdctl"), program(artifact.Etcd, "etcdutl")
+		kubeadm.Version, etcdctl.Version, etcdutl.Version = m.KubernetesVersion, m.Components["etcd"].Version, m.Components["etcd"].Version
+		programs = append(programs, kubeadm, etcdctl, etcdutl)
 	}
 	return programs
 }
 
 // programsOf is what a machine installs.
-func programsOf(m *machine.Machine) (programs []artifact.Program) {
+func programsOf(m *machine.Machine, source *artifact.Source) (programs []artifact.Program) {
 	for _, c := range componentsOf(m) {
 		programs = append(programs, c.Programs...)
 	}
-	return append(programs, versioned(m, kubectl))
+	if m.Is("golang", false) {
+		programs = append(programs, source.ToolchainArchive())
+	}
+	return programs
 }

@@ -4,6 +4,10 @@ package units
 
 import (
 	"context"
+	"errors"
+	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
@@ -12,18 +16,32 @@ import (
 	"bootstrap/units/artifact"
 )
 
-const binDir = "/usr/local/bin/"
+// binDir holds the links to the programs.
+var binDir = sync.OnceValue(func() string {
+	const usual = "/usr/local/bin"
+	if errors.Is(unix.Access(usual, unix.W_OK), unix.EROFS) {
+		return "/opt/bin"
+	}
+	return usual
+})
 
-// A Component is one service, with everything that it needs. Its program is binDir + Name.
+func inBin(name string) string { return binDir() + "/" + name }
+
+// A Component is a row of the role table for one machine: a service with all that it needs, or only
+// programs and files.
 type Component struct {
-	Name, Description string
-	// A component has Programs, a Package or a Command.
+	Name string
+	// Description makes it a service, whose program is called Name.
+	Description string
+	NeedsMaster bool
+	// Programs come from the artefacts, and Packages from the distribution. A service runs the first.
 	Programs []artifact.Program
-	// Package is for a program that the distribution provides.
-	Package host.Package
-	// Command is the subcommand, for a service that bootstrap itself runs.
+	Packages []host.Package
+	// Command is the subcommand, when its program is bootstrap itself.
 	Command string
-	Flags   []string
+	// Env is further variables for the service, as NAME=VALUE.
+	Env   []string
+	Flags []string
 
 	// OwnUser runs it as the system user Name, not as root.
 	OwnUser bool
@@ -31,7 +49,9 @@ type Component struct {
 	Notifies bool
 	// HoldsContainers says that stopping it must leave its children running.
 	HoldsContainers bool
-	// After names the services that are started before it, if this machine has them.
+	// RotatesLog says that it keeps its log in /var/log small by itself.
+	RotatesLog bool
+	// After names the components that are set up before it, if this machine has them.
 	After []string
 	// Ports is the TCP ports that it listens on.
 	Ports []int
@@ -52,7 +72,9 @@ type Component struct {
 // A definition describes a component for one machine.
 type definition func(*machine.Machine) Component
 
-func (c Component) home() string { return "/var/" + c.Name }
+func (c Component) isService() bool { return c.Description != "" }
+func (c Component) path() string    { return inBin(c.Name) }
+func (c Component) home() string    { return "/var/" + c.Name }
 
 func (c Component) user() string {
 	if c.OwnUser {
@@ -80,9 +102,9 @@ func (c *Component) pairFlags(certFlag, keyFlag string, pair pki.Pair) {
 
 // program is a release's bin/file, run by its own name and by any others.
 func program(release artifact.Release, file string, otherNames ...string) artifact.Program {
-	links := []string{binDir + file}
+	links := []string{inBin(file)}
 	for _, name := range otherNames {
-		links = append(links, binDir+name)
+		links = append(links, inBin(name))
 	}
 	return artifact.Program{Release: release, File: "bin/" + file, Links: links}
 }

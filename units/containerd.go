@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"strings"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
@@ -24,8 +25,8 @@ func containerd(m *machine.Machine) Component {
 			program(artifact.Containerd, "containerd"),
 			program(artifact.Containerd, "containerd-shim-runc-v2"),
 			program(artifact.Containerd, "ctr"),
-			program(artifact.Runc, "runc"),
 		},
+		After:    []string{"base", "runc", "cni-plugins"},
 		Notifies: true, HoldsContainers: true,
 		Then: []bootstrap.Resource{images(m)}, // before the kubelet, which would try to pull them
 		Healthy: func(ctx context.Context) error {
@@ -36,10 +37,12 @@ func containerd(m *machine.Machine) Component {
 			return conn.Close()
 		},
 	}
-	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
-		c.Programs = append(c.Programs, artifact.Program{Release: artifact.CNIPlugins, File: "cni/" + plugin, Links: []string{machine.CNIBinDir + "/" + plugin}})
+	if m.Proxy != "" {
+		direct := []string{m.NoProxy, "localhost", "127.0.0.1", m.Cluster.Range.String(), m.Cluster.ServiceRange.String(), ".svc", "." + m.Cluster.DNSDomain}
+		c.Env = []string{"HTTPS_PROXY=" + m.Proxy, "NO_PROXY=" + strings.TrimPrefix(strings.Join(direct, ","), ",")}
 	}
 	// Without the version line, containerd ignores the cgroup driver and pods restart every few minutes.
+	// containerd 2 reads this version too.
 	config := fmt.Sprintf(host.Header+`version = 2
 
 [plugins."io.containerd.grpc.v1.cri"]
@@ -51,9 +54,33 @@ bin_dir = %q
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-options = { SystemdCgroup = true }
-`, pauseImage, !host.CanLowerOOMScore(), machine.CNIBinDir)
-	c.Files = []bootstrap.Resource{host.File{Path: containerdConfig, Content: []byte(config), Mode: 0o644}}
+options = { SystemdCgroup = %t }
+
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = %q
+%s`, pauseImage, !host.CanLowerOOMScore(), machine.CNIBinDir, underSystemd(), registriesDir, registryLogins(m.Registries))
+	c.Files = append(registryFiles(m.Registries), host.File{Path: containerdConfig, Content: []byte(config), Mode: 0o600})
 	c.fileFlag("config", containerdConfig)
 	return c
+}
+
+func runc(*machine.Machine) Component {
+	return Component{Name: "runc", Programs: []artifact.Program{program(artifact.Runc, "runc")}}
+}
+
+func cniPlugins(*machine.Machine) Component {
+	c := Component{Name: "cni-plugins"}
+	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
+		c.Programs = append(c.Programs, artifact.Program{Release: artifact.CNIPlugins, File: "cni/" + plugin, Links: []string{machine.CNIBinDir + "/" + plugin}})
+	}
+	return c
+}
+
+// dockerEngine is the distribution's. It uses our containerd, in a namespace of its own.
+func dockerEngine(*machine.Machine) Component {
+	return Component{
+		Name: "docker-engine", After: []string{"kubelet"}, // its package restarts containerd
+		Packages: []host.Package{{Name: "docker.io", RPM: "docker", Program: "dockerd"}},
+		Then:     []bootstrap.Resource{distributionService("docker")},
+	}
 }

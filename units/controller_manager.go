@@ -13,11 +13,11 @@ import (
 func controlLoop(m *machine.Machine, name, description string, port int) Component {
 	c := Component{
 		Name: name, Description: description,
-		Programs: []artifact.Program{program(artifact.Kubernetes, "kube-"+name, name)},
-		OwnUser:  true,
-		After:    []string{"apiserver"},
-		Ports:    []int{port},
-		Healthy:  answers(fmt.Sprintf("https://127.0.0.1:%d/healthz", port)),
+		Programs:    []artifact.Program{program(artifact.Kubernetes, "kube-"+name, name)},
+		NeedsMaster: true, OwnUser: true,
+		After:   []string{"apiserver"},
+		Ports:   []int{port},
+		Healthy: answers(fmt.Sprintf("https://127.0.0.1:%d/healthz", port)),
 	}
 	kubeconfig := kube.Dir + "/" + name + ".conf"
 	c.Certificates = append(c.Certificates, pki.Kubeconfig(kubeconfig, name, m.Server(), pki.Subject{Name: "system:kube-" + name}))

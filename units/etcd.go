@@ -18,8 +18,8 @@ const (
 func etcd(m *machine.Machine) Component {
 	c := Component{
 		Name: "etcd", Description: "etcd, the cluster's store",
-		Programs: []artifact.Program{program(artifact.Etcd, "etcd")},
-		OwnUser:  true, Notifies: true,
+		Programs:    []artifact.Program{program(artifact.Etcd, "etcd")},
+		NeedsMaster: true, OwnUser: true, Notifies: true,
 		Ports:   []int{2379, 2380, 2381},
 		Healthy: answers(etcdHealthURL + "/health"),
 	}
@@ -34,7 +34,6 @@ func etcd(m *machine.Machine) Component {
 	// With no other member to hear from, it may as well elect itself at once.
 	c.flag("heartbeat-interval", "10")
 	c.flag("election-timeout", "50")
-	c.flag("snapshot-count", "10000")
 	for _, side := range []struct{ prefix, file string }{{"", "server"}, {"peer-", "peer"}} {
 		c.pairFlags(side.prefix+"cert-file", side.prefix+"key-file", pki.Pair{Path: kube.PKIDir + "/etcd/" + side.file, CA: etcdCA,
 			Subject: pki.Subject{Name: m.NodeName, Hosts: loopback, AlsoClient: true}})

@@ -1,10 +1,12 @@
 package units
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -15,7 +17,10 @@ import (
 )
 
 // answers is a health probe for a URL on this machine.
-func answers(url string) func(context.Context) error {
+func answers(url string) func(context.Context) error { return answersWith(url, nil) }
+
+// answersWith also needs the answer to match sign, if there is one.
+func answersWith(url string, sign *regexp.Regexp) func(context.Context) error {
 	return func(ctx context.Context) (err error) {
 		transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
 		if strings.HasPrefix(url, "https:") {
@@ -33,6 +38,9 @@ func answers(url string) func(context.Context) error {
 		}
 		defer response.Body.Close()
 		if response.StatusCode == http.StatusOK {
+			if sign != nil && !sign.MatchReader(bufio.NewReader(response.Body)) {
+				return bootstrap.NotYetf("it has not finished starting")
+			}
 			return nil
 		}
 		const enough = 200

@@ -29,7 +29,7 @@ const pinned = "io.cri-containerd.pinned=pinned"
 const importsAtOnce = 4
 
 func ctr(ctx context.Context, input io.Reader, args ...string) (string, error) {
-	return host.Pipe(ctx, input, binDir+"ctr", append([]string{"--address", containerdSocket, "--connect-timeout=3s", "--namespace", "k8s.io", "images"}, args...)...)
+	return host.Pipe(ctx, input, "ctr", append([]string{"--address", containerdSocket, "--connect-timeout=3s", "--namespace", "k8s.io"}, args...)...)
 }
 
 // images imports the artefacts' image archives.
@@ -41,7 +41,7 @@ func images(m *machine.Machine) bootstrap.Resource {
 		}
 		var present string
 		if host.Exists(containerdSocket) {
-			if present, err = ctr(ctx, nil, "list"); err != nil {
+			if present, err = ctr(ctx, nil, "images", "list"); err != nil {
 				return nil, bootstrap.NotYet(err)
 			}
 		}
@@ -69,7 +69,7 @@ func importImage(image artifact.Image, present string) bootstrap.Resource {
 			names, err := importArchive(ctx, image)
 			for _, name := range names {
 				if err == nil {
-					_, err = ctr(ctx, nil, "label", name, fmt.Sprint(label, len(names), "-images"), pinned)
+					_, err = ctr(ctx, nil, "images", "label", name, fmt.Sprint(label, len(names), "-images"), pinned)
 				}
 			}
 			return err
@@ -92,7 +92,7 @@ func importArchive(ctx context.Context, image artifact.Image) (names []string, e
 		return err
 	})
 	// containerd unpacks an image when a pod first needs it, and most nodes never need most.
-	_, err = ctr(ctx, io.TeeReader(archive, toCopy), "import", "--local", "--no-unpack", "-")
+	_, err = ctr(ctx, io.TeeReader(archive, toCopy), "images", "import", "--local", "--no-unpack", "-")
 	_ = toCopy.Close()
 	if unnamed := naming.Wait(); err == nil && unnamed != nil {
 		err = fmt.Errorf("it is not an archive as `docker save` writes it: %w", unnamed)

@@ -19,6 +19,9 @@ const serviceAccountKey = kube.PKIDir + "/sa.key"
 
 // clusterKeys is the keys and kubeconfigs that belong to no single component.
 func clusterKeys(m *machine.Machine) []bootstrap.Resource {
+	if !m.InCluster {
+		return nil
+	}
 	nodeConf := pki.KubeconfigFor(kube.KubeletConf, m.Server(), kube.NodeCredential)
 	if !m.IsMaster() {
 		return []bootstrap.Resource{nodeConf}

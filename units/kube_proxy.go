@@ -1,11 +1,18 @@
 package units
 
 import (
+	"cmp"
+	"context"
+	"regexp"
+
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/units/artifact"
 )
+
+// hasWrittenRules is needed because kube-proxy calls itself healthy before that.
+var hasWrittenRules = regexp.MustCompile(`\nkubeproxy_sync_proxy_rules_last_timestamp_seconds(\{ip_family="IPv4"\})? [1-9]`)
 
 func kubeProxy(m *machine.Machine) Component {
 	c := Component{
@@ -13,27 +20,23 @@ func kubeProxy(m *machine.Machine) Component {
 		Programs: []artifact.Program{program(artifact.Kubernetes, "kube-proxy")},
 		After:    []string{"apiserver"},
 		Ports:    []int{10249, 10256},
-		Healthy:  answers("http://127.0.0.1:10256/livez"),
+		Healthy: func(ctx context.Context) error {
+			return cmp.Or(answers("http://127.0.0.1:10256/livez")(ctx), answersWith("http://127.0.0.1:10249/metrics", hasWrittenRules)(ctx))
+		},
 	}
 	c.fileFlag("kubeconfig", kube.KubeletConf)
 	c.Reads = append(c.Reads, kube.CACert)
 	c.flag("hostname-override", m.NodeName)
 	c.flag("bind-address", m.Address().String()) // the node's address, which it would otherwise wait for
 	c.flag("cluster-cidr", m.Cluster.Range.String())
-	c.flag("proxy-mode", proxyMode())
+	if host.FindProgram("nft") == "" && host.FindProgram("iptables") != "" {
+		c.flag("proxy-mode", "iptables")
+	} else {
+		c.flag("proxy-mode", "nftables")
+		c.Packages = []host.Package{{Name: "nftables", Program: "nft"}}
+	}
 	if host.KernelIsShared() {
 		c.flag("conntrack-max-per-core", "0") // the limit is the outer machine's to set
 	}
 	return c
-}
-
-// proxyMode follows the program that is there, or is "" with neither.
-func proxyMode() string {
-	switch {
-	case host.FindProgram("nft") != "":
-		return "nftables"
-	case host.FindProgram("iptables") != "":
-		return "iptables"
-	}
-	return ""
 }

@@ -3,6 +3,7 @@ package units
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
@@ -21,7 +22,7 @@ func kubelet(m *machine.Machine) Component {
 	c := Component{
 		Name: "kubelet", Description: "Kubernetes node agent",
 		Programs: []artifact.Program{program(artifact.Kubernetes, "kubelet")},
-		After:    []string{"apiserver", "containerd", "bootstrap-agent"}, // the agent has NetworkPolicy in force before any pod starts
+		After:    []string{"apiserver", "base", "cni-plugins", "containerd", "bootstrap-agent"}, // the agent has NetworkPolicy in force before any pod starts
 		Ports:    []int{10248, 10250},
 		Healthy: func(ctx context.Context) error {
 			if err := answers("http://127.0.0.1:10248/healthz")(ctx); err != nil || host.Exists(kubeletServingCert) {
@@ -29,6 +30,10 @@ func kubelet(m *machine.Machine) Component {
 			}
 			return bootstrap.NotYetf("it has no serving certificate yet; `kubectl get csr` on the master shows its request")
 		},
+	}
+	cgroupDriver := "cgroupfs"
+	if underSystemd() {
+		cgroupDriver = "systemd"
 	}
 	config := fmt.Sprintf(host.Header+`apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -42,7 +47,7 @@ serverTLSBootstrap: true
 registerNode: false
 rotateCertificates: false
 containerRuntimeEndpoint: %q
-cgroupDriver: systemd
+cgroupDriver: %s
 # The machine keeps its swap, and pods get none of it.
 failSwapOn: false
 failCgroupV1: false
@@ -50,7 +55,10 @@ staticPodPath: %q
 resolvConf: %q
 clusterDNS: [%q]
 clusterDomain: %q
-`, kube.CACert, "unix://"+containerdSocket, staticPods, resolverFile(), m.Cluster.DNSServiceIP(), m.Cluster.DNSDomain)
+`, kube.CACert, "unix://"+containerdSocket, cgroupDriver, staticPods, resolverFile(), m.Cluster.DNSServiceIP(), m.Cluster.DNSDomain)
+	if !strings.HasPrefix(binDir(), "/usr/") { // it creates this folder, by default in /usr
+		config += "volumePluginDir: /var/lib/kubelet/volume-plugins\n"
+	}
 	c.Files = []bootstrap.Resource{
 		host.Folder{Path: staticPods, Mode: 0o755},
 		host.File{Path: kubeletConfig, Content: []byte(config), Mode: 0o644},

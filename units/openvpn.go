@@ -23,8 +23,8 @@ const vpnServerName = "bootstrap-openvpn"
 func openVPN(m *machine.Machine) Component {
 	c := Component{
 		Name: openVPNService, Description: "OpenVPN for the pod network",
-		Package: host.Package{Name: "openvpn", Program: "openvpn"},
-		After:   []string{"bootstrap-agent"},
+		Packages: []host.Package{{Name: "openvpn", Program: "openvpn"}},
+		After:    []string{"bootstrap-agent"},
 	}
 	option := func(name string, values ...string) { c.Flags = append(append(c.Flags, "--"+name), values...) }
 	file := func(name, path string) {
@@ -81,9 +81,8 @@ func openVPN(m *machine.Machine) Component {
 // KillOpenVPN ends OpenVPN's process, which the init system then starts again. One whose link was
 // deleted never notices: it spins on the dead link, and does not even stop when asked.
 func KillOpenVPN(ctx context.Context) error {
-	c := Component{Name: openVPNService}
-	if !host.Exists(c.unitPath()) {
+	if !host.Exists(system().path(openVPNService)) {
 		return nil
 	}
-	return kill(ctx, c)
+	return system().kill(ctx, openVPNService)
 }

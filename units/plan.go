@@ -12,59 +12,68 @@ import (
 
 // Plan is the units phase. Each component is a chain of its own, which waits only for what it needs.
 func Plan(m *machine.Machine) bootstrap.Resource {
-	components, others := sortComponents(m)
-	var users, units []bootstrap.Resource
+	components := componentsOf(m)
+	var services []Component
+	var users, definitions, chains []bootstrap.Resource
 	for _, c := range components {
 		if c.OwnUser {
 			users = append(users, host.SystemUser{Name: c.Name, Home: c.home()}, host.Folder{Path: c.home(), Mode: 0o700, Owner: c.Name})
 		}
-		units = append(units, unitFiles(c))
+		if c.isService() {
+			services, definitions = append(services, c), append(definitions, definitionFiles(c))
+		}
 	}
 	keys := bootstrap.Shared(append(users, clusterKeys(m)...)...)
-	loaded := bootstrap.Shared(bootstrap.Sequence(base(m)...), bootstrap.Parallel(units...), loadUnits(components))
+	loaded := bootstrap.Shared(bootstrap.Parallel(definitions...), system().load(services))
 
-	var chains []bootstrap.Resource
-	running := map[string]bootstrap.Resource{}
+	done := map[string]bootstrap.Resource{}
 	for _, c := range components {
-		prepared := []bootstrap.Resource{
-			programs(m, c), loaded,
-			bootstrap.Sequence(keys, bootstrap.Sequence(c.Files...), bootstrap.Sequence(c.Certificates...)),
-		}
+		var earlier []bootstrap.Resource
 		for _, name := range c.After {
-			if earlier, ok := running[name]; ok {
-				prepared = append(prepared, earlier)
+			if chain, ok := done[name]; ok {
+				earlier = append(earlier, chain)
 			}
 		}
-		running[c.Name] = bootstrap.Shared(bootstrap.Parallel(prepared...), run(c), bootstrap.Parallel(c.Then...))
-		chains = append(chains, running[c.Name])
+		files := bootstrap.Sequence(keys, bootstrap.Sequence(c.Files...), bootstrap.Sequence(c.Certificates...))
+		steps := []bootstrap.Resource{bootstrap.Parallel(earlier...), programs(m, c), files}
+		if c.isService() { // it is installed while those before it start
+			steps = []bootstrap.Resource{bootstrap.Parallel(append(steps, loaded)...), run(c)}
+		}
+		done[c.Name] = bootstrap.Shared(bootstrap.Sequence(steps...), bootstrap.Parallel(c.Then...))
+		chains = append(chains, done[c.Name])
 	}
-	chains = append(chains, bootstrap.Sequence(running["kubelet"], tools(m))) // last, so that they take no disk time from the rest
-	if !m.IsMaster() {
+	for _, c := range servicesNotOn(m) {
+		chains = append(chains, removed(c))
+	}
+	if workers(m) {
 		chains = append(chains, cluster.OwnNode(m))
 	}
-	for _, c := range others {
-		chains = append(chains, removed(c))
+	if done["kubelet"] == nil {
+		return bootstrap.Parallel(chains...)
 	}
 	return bootstrap.Sequence(bootstrap.Parallel(chains...), cluster.NodeReady(m))
 }
 
 // Service is one more component, for a later phase.
 func Service(m *machine.Machine, c Component) bootstrap.Resource {
-	return bootstrap.Sequence(programs(m, c), bootstrap.Sequence(c.Files...), unitFiles(c), loadUnits([]Component{c}), run(c))
+	return bootstrap.Sequence(programs(m, c), bootstrap.Sequence(c.Files...), definitionFiles(c), system().load([]Component{c}), run(c))
 }
 
 func programs(m *machine.Machine, c Component) bootstrap.Resource {
+	var installs []bootstrap.Resource
+	for _, p := range c.Packages {
+		installs = append(installs, p)
+	}
 	switch {
 	case c.Command != "":
-		return artifact.InstallSelf(binDir + c.Name)
-	case c.Package.Name != "":
-		return bootstrap.Sequence(c.Package, bootstrap.Later("link "+binDir+c.Name, func(context.Context) ([]bootstrap.Resource, error) {
-			return []bootstrap.Resource{host.Symlink{Path: binDir + c.Name, Target: host.FindProgram(c.Package.Program)}}, nil
+		installs = append(installs, artifact.InstallSelf(c.path()), labelled(c.path()))
+	case c.isService() && len(c.Programs) == 0:
+		installs = append(installs, bootstrap.Later("link "+c.path(), func(context.Context) ([]bootstrap.Resource, error) {
+			return []bootstrap.Resource{host.Symlink{Path: c.path(), Target: host.FindProgram(c.Packages[0].Program)}}, nil
 		}))
 	}
-	installs := make([]bootstrap.Resource, len(c.Programs))
-	for i, p := range c.Programs {
-		installs[i] = sourceOf(m).Install(p)
+	for _, p := range c.Programs {
+		installs = append(installs, sourceOf(m).Install(p), labelled(p.Links[0]))
 	}
 	return bootstrap.Sequence(installs...)
 }

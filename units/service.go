@@ -3,10 +3,12 @@ package units
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
@@ -20,7 +22,10 @@ func (c Component) startedWith() state.File[string] {
 }
 
 func (c Component) stamp() string {
-	watched := append([]string{binDir + c.Name, c.envPath(), c.unitPath()}, c.Reads...)
+	watched := slices.Clone(c.Reads)
+	if c.isService() { // else it is a distribution's, whose package restarts it
+		watched = append(watched, c.path(), c.envPath(), system().path(c.Name))
+	}
 	slices.Sort(watched)
 	return host.Stamp(slices.Compact(watched)...)
 }
@@ -35,7 +40,7 @@ func restartIfRunning(c Component) bootstrap.Resource { return service(c, false)
 
 func service(c Component, mustRun bool) bootstrap.Resource {
 	return bootstrap.Func("service "+c.Name, func(ctx context.Context) (*bootstrap.Change, error) {
-		running, err := isRunning(ctx, c)
+		running, err := system().isRunning(ctx, c.Name)
 		if err != nil || (!running && !mustRun) {
 			return nil, err
 		}
@@ -49,7 +54,7 @@ func service(c Component, mustRun bool) bootstrap.Resource {
 			summary = "restart: " + firstChanged(before, now) + " changed"
 		}
 		return &bootstrap.Change{Summary: summary, Do: func(ctx context.Context) error {
-			if err := restart(ctx, c); err != nil {
+			if err := system().restart(ctx, c.Name); err != nil {
 				return withLog(ctx, c, err)
 			}
 			return c.startedWith().Save(ctx, now)
@@ -72,7 +77,7 @@ const crashLimit = 3
 
 func healthy(c Component) bootstrap.Resource {
 	probe := func(ctx context.Context) error {
-		running, err := isRunning(ctx, c)
+		running, err := system().isRunning(ctx, c.Name)
 		switch {
 		case err != nil:
 			return err
@@ -94,12 +99,12 @@ func healthy(c Component) bootstrap.Resource {
 }
 
 func awaitHealth(ctx context.Context, c Component, probe func(context.Context) error) error {
-	before, err := crashes(ctx, c)
+	before, err := system().crashes(ctx, c.Name)
 	if err != nil {
 		return err
 	}
 	err = bootstrap.Retry(ctx, func(ctx context.Context) error {
-		if now, err := crashes(ctx, c); err == nil && now >= before+crashLimit {
+		if now, err := system().crashes(ctx, c.Name); err == nil && now >= before+crashLimit {
 			return errors.New("it keeps exiting")
 		}
 		return probe(ctx)
@@ -113,19 +118,51 @@ func awaitHealth(ctx context.Context, c Component, probe func(context.Context) e
 // removed is a service that this machine no longer runs. Its data and keys stay.
 func removed(c Component) bootstrap.Resource {
 	return bootstrap.Func("service "+c.Name, func(context.Context) (*bootstrap.Change, error) {
-		if !host.Exists(c.unitPath()) {
+		if !host.Exists(system().path(c.Name)) {
 			return nil, nil
 		}
-		return &bootstrap.Change{Summary: "stop and remove", Removes: host.FileThing(c.unitPath()), Do: func(ctx context.Context) error {
-			if err := stop(ctx, c); err != nil {
+		return &bootstrap.Change{Summary: "stop and remove", Removes: host.FileThing(system().path(c.Name)), Do: func(ctx context.Context) error {
+			if err := system().stop(ctx, c.Name); err != nil {
 				return err
 			}
-			for _, path := range []string{c.enablingLink(), c.envPath(), string(c.startedWith()), c.unitPath()} {
-				if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-					return err
-				}
-			}
-			return reloadUnits(ctx)
+			return errors.Join(removeFiles(c.envPath(), string(c.startedWith())), system().undefine(ctx, c.Name))
 		}}, nil
 	})
+}
+
+func removeFiles(paths ...string) error {
+	for _, path := range paths {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// distributionService is a service that a package defines: enabled, running, and restarted when one of
+// the files that it reads has changed.
+func distributionService(name string, reads ...string) bootstrap.Resource {
+	c := Component{Name: name, Reads: reads}
+	start := service(c, true)
+	return bootstrap.Sequence(bootstrap.Func(start.ID(), func(ctx context.Context) (*bootstrap.Change, error) {
+		change, err := start.Check(ctx)
+		if change != nil {
+			do := change.Do
+			change.Do = func(ctx context.Context) error {
+				if err := system().setEnabled(ctx, name, true); err != nil {
+					return err
+				}
+				return do(ctx)
+			}
+		}
+		return change, err
+	}), healthy(c))
+}
+
+// withLog adds the end of the service's log to an error.
+func withLog(ctx context.Context, c Component, cause error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	command, end := system().log(ctx, c.Name)
+	return fmt.Errorf("%w; mend the cause and run again. `%s` ends with:\n    %s", cause, command, strings.ReplaceAll(strings.TrimSpace(end), "\n", "\n    "))
 }

@@ -14,7 +14,8 @@ var sources struct {
 }
 
 func optionsOf(settings *config.Loaded) artifact.Options {
-	return artifact.Options{Place: settings.Artifacts, Digest: settings.ArtifactsDigest, Optional: settings.Remembered("artifacts"), Mirror: settings.Mirror}
+	return artifact.Options{Place: settings.Artifacts, Digest: settings.ArtifactsDigest, Optional: settings.Remembered("artifacts"),
+		Mirror: settings.Mirror, GoVersion: settings.Components["golang"].Version}
 }
 
 // sourceOf is where this run's programs come from. All its steps share one, so nothing is fetched twice.
@@ -26,12 +27,4 @@ func sourceOf(m *machine.Machine) *artifact.Source {
 		sources.open = map[artifact.Options]*artifact.Source{options: artifact.Open(options)}
 	}
 	return sources.open[options]
-}
-
-// versioned gives a program the version that the settings name.
-func versioned(m *machine.Machine, p artifact.Program) artifact.Program {
-	if p.Release == artifact.Kubernetes {
-		p.Version = m.KubernetesVersion
-	}
-	return p
 }

@@ -3,7 +3,6 @@ package units
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -14,13 +13,16 @@ import (
 	"bootstrap/bootstrap/host"
 )
 
+// systemd runs services as units.
+type systemd struct{}
+
 var systemdConn struct {
 	sync.Mutex
 	*dbus.Conn
 }
 
-// systemd returns the process's connection, which is made anew if the bus was restarted.
-func systemd(ctx context.Context) (*dbus.Conn, error) {
+// bus returns the process's connection, which is made anew if the bus was restarted.
+func bus(ctx context.Context) (*dbus.Conn, error) {
 	systemdConn.Lock()
 	defer systemdConn.Unlock()
 	if systemdConn.Conn == nil || !systemdConn.Connected() {
@@ -35,30 +37,30 @@ func systemd(ctx context.Context) (*dbus.Conn, error) {
 }
 
 // property reads one property of a unit's "Unit" or "Service" side.
-func property[T any](ctx context.Context, c Component, side, name string) (value T, err error) {
-	conn, err := systemd(ctx)
+func property[T any](ctx context.Context, service, side, name string) (value T, err error) {
+	conn, err := bus(ctx)
 	if err != nil {
 		return value, err
 	}
-	found, err := conn.GetUnitTypePropertyContext(ctx, c.unitName(), side, name)
+	found, err := conn.GetUnitTypePropertyContext(ctx, unitName(service), side, name)
 	if err == nil {
 		err = found.Value.Store(&value)
 	}
 	if err != nil {
-		return value, fmt.Errorf("ask systemd about %s: %w", c.unitName(), err)
+		return value, fmt.Errorf("ask systemd about %s: %w", service, err)
 	}
 	return value, nil
 }
 
-// loadUnits has systemd read the units that changed, with one reload for all.
-func loadUnits(components []Component) bootstrap.Resource {
+// load has systemd read the units that changed, with one reload for all.
+func (systemd) load(components []Component) bootstrap.Resource {
 	return bootstrap.Func("systemd", func(ctx context.Context) (*bootstrap.Change, error) {
 		for _, c := range components {
-			outdated, err := property[bool](ctx, c, "Unit", "NeedDaemonReload")
+			outdated, err := property[bool](ctx, c.Name, "Unit", "NeedDaemonReload")
 			if err != nil {
 				return nil, err
 			}
-			loadState, err := property[string](ctx, c, "Unit", "LoadState")
+			loadState, err := property[string](ctx, c.Name, "Unit", "LoadState")
 			if err != nil {
 				return nil, err
 			}
@@ -71,49 +73,46 @@ func loadUnits(components []Component) bootstrap.Resource {
 }
 
 func reloadUnits(ctx context.Context) error {
-	conn, err := systemd(ctx)
+	conn, err := bus(ctx)
 	if err != nil {
 		return err
 	}
 	return conn.ReloadContext(ctx)
 }
 
-// isRunning counts a service that is starting, but not one that waits to be restarted after a crash.
-func isRunning(ctx context.Context, c Component) (bool, error) {
-	subState, err := property[string](ctx, c, "Unit", "SubState")
+func (systemd) isRunning(ctx context.Context, name string) (bool, error) {
+	subState, err := property[string](ctx, name, "Unit", "SubState")
 	return subState == "running" || subState == "start", err
 }
 
-// crashes is how often the service was restarted after it exited by itself.
-func crashes(ctx context.Context, c Component) (uint32, error) {
-	return property[uint32](ctx, c, "Service", "NRestarts")
+func (systemd) crashes(ctx context.Context, name string) (uint32, error) {
+	return property[uint32](ctx, name, "Service", "NRestarts")
 }
 
-// restart starts the service, stopping it first if it runs.
-func restart(ctx context.Context, c Component) error {
-	return job(ctx, c, "start", (*dbus.Conn).RestartUnitContext)
+func (systemd) restart(ctx context.Context, name string) error {
+	return job(ctx, name, "start", (*dbus.Conn).RestartUnitContext)
 }
 
-func stop(ctx context.Context, c Component) error {
-	return job(ctx, c, "stop", (*dbus.Conn).StopUnitContext)
+func (systemd) stop(ctx context.Context, name string) error {
+	return job(ctx, name, "stop", (*dbus.Conn).StopUnitContext)
 }
 
-func kill(ctx context.Context, c Component) error {
-	conn, err := systemd(ctx)
+func (systemd) kill(ctx context.Context, name string) error {
+	conn, err := bus(ctx)
 	if err != nil {
 		return err
 	}
-	return conn.KillUnitWithTarget(ctx, c.unitName(), dbus.All, int32(syscall.SIGKILL))
+	return conn.KillUnitWithTarget(ctx, unitName(name), dbus.All, int32(syscall.SIGKILL))
 }
 
 // job queues a job and waits for its outcome.
-func job(ctx context.Context, c Component, verb string, queue func(*dbus.Conn, context.Context, string, string, chan<- string) (int, error)) error {
-	conn, err := systemd(ctx)
+func job(ctx context.Context, name, verb string, queue func(*dbus.Conn, context.Context, string, string, chan<- string) (int, error)) error {
+	conn, err := bus(ctx)
 	if err != nil {
 		return err
 	}
 	outcome := make(chan string, 1) // go-systemd sends under a lock, so the send must never block
-	if _, err := queue(conn, ctx, c.unitName(), "replace", outcome); err != nil {
+	if _, err := queue(conn, ctx, unitName(name), "replace", outcome); err != nil {
 		return err
 	}
 	return bootstrap.Retry(ctx, func(ctx context.Context) error {
@@ -130,15 +129,39 @@ func job(ctx context.Context, c Component, verb string, queue func(*dbus.Conn, c
 	})
 }
 
-// withLog adds the end of the service's log to an error.
-func withLog(ctx context.Context, c Component, cause error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-	defer cancel()
-	_, _ = host.Command(ctx, "journalctl", "--sync") // or its last words may be missing
-	log, err := host.Command(ctx, "journalctl", "--unit", c.unitName(), "--boot", "--lines=12", "--output=cat", "--quiet", "--no-pager")
-	if err != nil {
-		log = err.Error()
+func (s systemd) undefine(ctx context.Context, name string) error {
+	if err := removeFiles(enablingLink(name), s.path(name)); err != nil {
+		return err
 	}
-	return fmt.Errorf("%w; mend the cause and run again. `journalctl -u %s` ends with:\n    %s",
-		cause, c.Name, strings.ReplaceAll(strings.TrimSpace(log), "\n", "\n    "))
+	return reloadUnits(ctx)
+}
+
+func (s systemd) foreign(ctx context.Context, name string) (string, error) {
+	fragment, err := property[string](ctx, name, "Unit", "FragmentPath")
+	if fragment == s.path(name) {
+		return "", err
+	}
+	return fragment, err
+}
+
+func (systemd) setEnabled(ctx context.Context, name string, on bool) error {
+	conn, err := bus(ctx)
+	if units := []string{unitName(name)}; err == nil && on {
+		_, _, err = conn.EnableUnitFilesContext(ctx, units, false, false)
+	} else if err == nil {
+		_, err = conn.DisableUnitFilesContext(ctx, units, false)
+	}
+	if err != nil {
+		return err
+	}
+	return conn.ReloadContext(ctx)
+}
+
+func (systemd) log(ctx context.Context, name string) (command, end string) {
+	_, _ = host.Command(ctx, "journalctl", "--sync") // or its last words may be missing
+	end, err := host.Command(ctx, "journalctl", "--unit", unitName(name), "--boot", fmt.Sprint("--lines=", logLines), "--output=cat", "--quiet", "--no-pager")
+	if err != nil {
+		end = err.Error()
+	}
+	return "journalctl -u " + name, end
 }

@@ -16,16 +16,27 @@ import (
 
 // Vet reports, all together, what would stop this machine from running its components.
 func Vet(ctx context.Context, m *machine.Machine) error {
-	if !host.Exists("/run/systemd/system") {
-		return bootstrap.Refuse("systemd is not running here, and the units phase needs it")
+	if !underSystemd() && !host.Exists("/etc/init.d") {
+		return bootstrap.Refuse("this machine runs neither systemd nor scripts in /etc/init.d, and the units phase needs one of them")
 	}
-	var problems []error
+	problems := []error{vetSwitches(m)}
 	for _, c := range componentsOf(m) {
-		problems = append(problems, vetService(ctx, c))
+		if c.isService() {
+			problems = append(problems, vetService(ctx, c))
+		}
+		for _, p := range c.Packages {
+			if m.Artifacts != "" && !p.IsInstalled() && !p.IsKnown(ctx) { // with artefacts, there may be no mirror
+				problems = append(problems, fmt.Errorf("%s needs the program %s; install the package %s, or run `apt-get update` if there is a mirror", c.Name, p.Program, p.Name))
+			}
+		}
 	}
-	problems = append(problems, sourceOf(m).Vet(ctx, programsOf(m)))
-	if proxyMode() == "" {
-		problems = append(problems, errors.New("kube-proxy needs the program nft or iptables; install nftables"))
+	if m.InCluster {
+		problems = append(problems, vetFitness(m), sourceOf(m).Vet(ctx, programsOf(m, sourceOf(m))))
+	}
+	for name, registry := range m.Registries {
+		if _, err := pki.ReadCert(registry.CA); registry.CA != "" && err != nil {
+			problems = append(problems, fmt.Errorf("registries.%s.ca: %w", name, err))
+		}
 	}
 	if m.IsMaster() && host.Exists(etcdData) {
 		// New keys would leave the stored Secrets unreadable, and lock out every node and pod.
@@ -43,14 +54,14 @@ func Vet(ctx context.Context, m *machine.Machine) error {
 
 // vetService finds another's unit of the same name, and another's process on the service's ports.
 func vetService(ctx context.Context, c Component) error {
-	fragment, err := property[string](ctx, c, "Unit", "FragmentPath")
+	theirs, err := system().foreign(ctx, c.Name)
 	if err != nil {
 		return err
 	}
-	if fragment != "" && fragment != c.unitPath() {
-		return fmt.Errorf("this machine has its own %s, in %s; remove that package or unit", c.Name, fragment)
+	if theirs != "" {
+		return fmt.Errorf("this machine has its own %s, in %s; remove it, or keep it and switch ours off with --disable (containerd is in the component docker)", c.Name, theirs)
 	}
-	if host.Exists(c.unitPath()) {
+	if host.Exists(system().path(c.Name)) {
 		return nil // the ports may be ours
 	}
 	var problems []error

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -36,6 +37,8 @@ var DryRun = Flag{Name: "dry-run", Form: config.Switch, Usage: "print what would
 // A Command is the program itself, or one of its subcommands.
 type Command struct {
 	Name, Usage, Help string
+	// Alias is a name of the program under which it runs this subcommand.
+	Alias string
 	// Flags and Settings are what it takes. Any other flag is refused, and not silently ignored.
 	Flags    []Flag
 	Settings []string
@@ -51,7 +54,13 @@ func Main(root Command, subcommands ...Command) int {
 	signal.Ignore(syscall.SIGPIPE) // a run goes on when whoever reads its progress is gone
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	return execute(ctx, os.Args, os.Stdout, os.Stderr, root, subcommands)
+	args := os.Args
+	for _, sub := range subcommands {
+		if sub.Alias == filepath.Base(args[0]) {
+			args = slices.Insert(args, 1, sub.Name)
+		}
+	}
+	return execute(ctx, args, os.Stdout, os.Stderr, root, subcommands)
 }
 
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root Command, subcommands []Command) int {
@@ -107,8 +116,8 @@ func (c Command) own() []Flag {
 			if setting.Default != "" {
 				usage += " (default: " + setting.Default + ")"
 			}
-			if setting.OldEnv != "" {
-				usage += " [$" + setting.OldEnv + "]"
+			for _, name := range setting.OtherEnv {
+				usage += " [$" + name + "]"
 			}
 			flags = append(flags, Flag{setting.Name, usage, setting.Form})
 		}

@@ -34,10 +34,8 @@ type Provider struct {
 // On reports whether the provider is enabled.
 func (p Provider) On() bool { return p.Enabled != nil && *p.Enabled }
 
-// Digest is SourceHash as sha256:HEX. Salt writes sha256=HEX.
-func (p Provider) Digest() string {
-	return "sha256:" + strings.TrimLeft(strings.TrimPrefix(strings.ToLower(clean(p.SourceHash)), "sha256"), ":=")
-}
+// Digest is SourceHash as sha256:HEX.
+func (p Provider) Digest() string { return digest(p.SourceHash) }
 
 // Toggle is a part of a provider that can be switched on.
 type Toggle struct{ Enabled bool }

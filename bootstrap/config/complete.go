@@ -168,3 +168,8 @@ func nodeMaySet(label string) bool {
 	return within("kubelet.kubernetes.io") || within("node.kubernetes.io") ||
 		label == "topology.kubernetes.io/zone" || label == "topology.kubernetes.io/region"
 }
+
+// OnlySalt reports whether the settings ask for a Salt minion that joins no cluster.
+func (l *Loaded) OnlySalt() bool {
+	return l.Is(Salt, false) && l.Master != "" && !l.Given("token") && !l.Roles.Has(Master)
+}

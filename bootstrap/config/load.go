@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"bootstrap/bootstrap"
@@ -70,7 +71,7 @@ func load(sources Sources, takeFile func(*Loaded) error) (*Loaded, error) {
 			problems = append(problems, l.Problem(setting.Name, "%w", err))
 		}
 	}
-	if err := errors.Join(problems...); err != nil {
+	if err := errors.Join(append(problems, l.switchComponents())...); err != nil {
 		return nil, bootstrap.Refuse("%w", err)
 	}
 	return l, nil
@@ -80,7 +81,7 @@ func load(sources Sources, takeFile func(*Loaded) error) (*Loaded, error) {
 // remembered value; an empty variable, which a script leaves by accident, is as if unset.
 func (l *Loaded) takeGiven(setting Setting, sources Sources) error {
 	chosen := value{sources.Remembered[setting.Name], rememberedOrigin}
-	for _, name := range []string{setting.OldEnv, setting.Env()} {
+	for _, name := range append(slices.Clone(setting.OtherEnv), setting.Env()) {
 		if text, ok := sources.LookupEnv(name); ok && clean(text) != "" {
 			chosen = value{clean(text), "$" + name}
 		} else if ok && setting.Name == masterSetting {
@@ -141,7 +142,7 @@ func (l *Loaded) takeFile() error {
 				setting.Name, v.origin))
 		}
 	}
-	return err
+	return errors.Join(err, l.takeSections(filepath.Dir(path)))
 }
 
 // Given reports whether the user set the named setting, by any means.

@@ -38,6 +38,8 @@ func SplitList(text string) []string {
 	return strings.Fields(strings.ReplaceAll(clean(text), ",", " "))
 }
 
+func parseList(text string) ([]string, error) { return SplitList(strings.ToLower(text)), nil }
+
 func parseText(text string) (string, error) { return text, nil }
 
 // ParseChoices makes a parser for a list of the given words. It sorts them.

@@ -12,8 +12,10 @@ import (
 
 // sections is the parts of the config file that have a structure, and so no flag.
 type sections struct {
-	Master roleSection `yaml:"master"`
-	Pool   roleSection `yaml:"pool"`
+	Master     roleSection          `yaml:"master"`
+	Pool       roleSection          `yaml:"pool"`
+	Components map[string]Component `yaml:"components"`
+	Registries map[string]Registry  `yaml:"registries"`
 	// Plain takes the other keys, which readFile checks.
 	Plain map[string]yaml.Node `yaml:",inline"`
 }
@@ -26,7 +28,8 @@ type roleSection struct {
 
 // isSection tells the section master from the setting of that name by its form.
 func isSection(key string, value *yaml.Node) bool {
-	return key == string(Pool) || (key == string(Master) && (value.Kind == yaml.MappingNode || value.Kind == yaml.AliasNode && value.Alias.Kind == yaml.MappingNode))
+	return key == string(Pool) || key == "components" || key == "registries" ||
+		(key == string(Master) && (value.Kind == yaml.MappingNode || value.Kind == yaml.AliasNode && value.Alias.Kind == yaml.MappingNode))
 }
 
 // UnmarshalYAML has the older of the library's two signatures, the only one that keeps unknown keys an error.

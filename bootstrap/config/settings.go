@@ -48,28 +48,32 @@ const (
 
 // Settings is everything that the user can choose. table.go says how each is given.
 type Settings struct {
-	Roles             Roles             `json:"roles"`
-	Master            string            `json:"master,omitempty"`
-	PodRange          netip.Prefix      `json:"podRange,omitzero"`
-	Minions           int               `json:"minions,omitempty"`
-	Token             Token             `json:"-"`
-	TokenTTL          time.Duration     `json:"-"`
-	CAHash            string            `json:"caHash,omitempty"`
-	Iface             string            `json:"iface,omitempty"`
-	Artifacts         string            `json:"-"`
-	ArtifactsDigest   string            `json:"-"`
-	Mirror            string            `json:"-"`
-	KubernetesVersion string            `json:"kubernetesVersion,omitempty"`
-	Timeout           time.Duration     `json:"-"`
-	NodeName          string            `json:"nodeName"`
-	Labels            map[string]string `json:"labels,omitempty"`
-	Taints            []kube.Taint      `json:"taints,omitempty"`
-	Cloud             string            `json:"cloud,omitempty"`
-	VXLANGroup        netip.Addr        `json:"vxlanGroup"`
-	Network           Way               `json:"network,omitempty"`
-	CNI               CNI               `json:"-"`
-	DisableAddons     []string          `json:"disableAddons,omitempty"`
-	Cluster           Cluster           `json:"cluster"`
+	Roles             Roles                `json:"roles"`
+	Master            string               `json:"master,omitempty"`
+	PodRange          netip.Prefix         `json:"podRange,omitzero"`
+	Minions           int                  `json:"minions,omitempty"`
+	Token             Token                `json:"-"`
+	TokenTTL          time.Duration        `json:"-"`
+	CAHash            string               `json:"caHash,omitempty"`
+	Iface             string               `json:"iface,omitempty"`
+	Artifacts         string               `json:"-"`
+	ArtifactsDigest   string               `json:"-"`
+	Mirror            string               `json:"-"`
+	KubernetesVersion string               `json:"kubernetesVersion,omitempty"`
+	Timeout           time.Duration        `json:"-"`
+	NodeName          string               `json:"nodeName"`
+	Labels            map[string]string    `json:"labels,omitempty"`
+	Taints            []kube.Taint         `json:"taints,omitempty"`
+	Cloud             string               `json:"cloud,omitempty"`
+	VXLANGroup        netip.Addr           `json:"vxlanGroup"`
+	Network           Way                  `json:"network,omitempty"`
+	CNI               CNI                  `json:"-"`
+	Components        map[string]Component `json:"components,omitempty"`
+	Enable, Disable   []string             `json:"-"`
+	Registries        map[string]Registry  `json:"-"`
+	Proxy, NoProxy    string               `json:"-"`
+	DisableAddons     []string             `json:"disableAddons,omitempty"`
+	Cluster           Cluster              `json:"cluster"`
 }
 
 // Cluster is the settings that all machines of a cluster share. The master publishes them, and a node

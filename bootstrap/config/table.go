@@ -5,9 +5,9 @@ import "strings"
 // A Setting is one key of the config file, and the flag and environment variable of the same name.
 type Setting struct {
 	Name string
-	// OldEnv is a second environment variable, kept from the Salt-era scripts.
-	OldEnv  string
-	Default string
+	// OtherEnv is the environment variables by which it is known elsewhere. The last is the strongest.
+	OtherEnv []string
+	Default  string
 	// Usage is the help text. A word in backquotes names the value.
 	Usage string
 	Form  Form
@@ -57,11 +57,11 @@ var Table = []Setting{
 		set: func(*Settings, string) error { return nil }},
 	{Name: roleSetting, Form: List, Usage: "this machine's `ROLE`s: master, pool, pool-vsphere",
 		set: into(func(s *Settings) *Roles { return &s.Roles }, parseRoles)},
-	{Name: masterSetting, OldEnv: "MASTER_NAME", Usage: "the master's name or address, `HOST`",
+	{Name: masterSetting, OtherEnv: []string{"MASTER_NAME"}, Usage: "the master's name or address, `HOST`",
 		set: into(func(s *Settings) *string { return &s.Master }, parseHost)},
-	{Name: "pod-range", OldEnv: "MINION_IP_RANGE", Usage: "this machine's pod addresses, `CIDR`; without it the master chooses",
+	{Name: "pod-range", OtherEnv: []string{"MINION_IP_RANGE"}, Usage: "this machine's pod addresses, `CIDR`; without it the master chooses",
 		set: into(func(s *Settings) *prefix { return &s.PodRange }, parseRange(8, 28))},
-	{Name: "minions", OldEnv: "NUM_MINIONS", Usage: "pod ranges 1 to `N` belong to numbered minions",
+	{Name: "minions", OtherEnv: []string{"NUM_MINIONS"}, Usage: "pod ranges 1 to `N` belong to numbered minions",
 		set: into(func(s *Settings) *int { return &s.Minions }, parseNumber(0, 1<<16))},
 	{Name: "token", NeverBlank: true, Usage: "the join `TOKEN`, like abcdef.0123456789abcdef",
 		set: into(func(s *Settings) *Token { return &s.Token }, parseToken)},
@@ -93,6 +93,14 @@ var Table = []Setting{
 		set: into(func(s *Settings) *Way { return &s.Network }, parseWay)},
 	{Name: "vxlan-group", Default: "239.0.0.42", Usage: "the multicast `ADDRESS` of machines that are in no cluster",
 		set: into(func(s *Settings) *address { return &s.VXLANGroup }, parseGroup)},
+	{Name: "enable", Form: List, Usage: "components to switch on, by `NAME`, such as nginx or salt",
+		set: into(func(s *Settings) *[]string { return &s.Enable }, parseList)},
+	{Name: "disable", Form: List, Usage: "components to switch off, by `NAME`",
+		set: into(func(s *Settings) *[]string { return &s.Disable }, parseList)},
+	{Name: "proxy", OtherEnv: []string{"https_proxy", "HTTPS_PROXY"}, Usage: "the `URL` of a proxy for downloads and images",
+		set: into(func(s *Settings) *string { return &s.Proxy }, parseText)},
+	{Name: "no-proxy", OtherEnv: []string{"no_proxy", "NO_PROXY"}, Form: List, Usage: "the `HOST`s that are reached without it; the cluster always is",
+		set: into(func(s *Settings) *string { return &s.NoProxy }, parseText)},
 	{Name: "disable-addons", Form: List, Usage: "built-in addons to leave out, by `NAME`: coredns",
 		set: into(func(s *Settings) *[]string { return &s.DisableAddons }, ParseChoices("coredns"))},
 

@@ -23,6 +23,9 @@ const (
 	maxSize    = 1 << 20
 )
 
+// Files is those that the phase writes.
+var Files = []string{masterFile, grainsFile}
+
 type masterConf struct {
 	Master string `yaml:"master,omitempty"`
 }

@@ -12,7 +12,7 @@ import (
 
 // SystemPath is where programs are looked for. It is the services' PATH too, whereas the caller's can
 // lack sbin (cron, su) or hold programs that no service would find.
-const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin"
 
 // FindProgram returns the path of a program in SystemPath, or "".
 func FindProgram(name string) string {

@@ -1,8 +1,10 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"sync"
 
@@ -10,14 +12,34 @@ import (
 )
 
 // Package is one of the distribution's packages. It counts as installed when its Program is there.
-type Package struct{ Name, Program string }
+type Package struct {
+	Name, Program string
+	// RPM is its name in the Red Hat family, if that differs.
+	RPM string
+	// Also, if set, is a pattern that some file of it must match too.
+	Also string
+	// Fresh, if set, is called after an installation that brought Program.
+	Fresh func(context.Context) error
+}
+
+// IsInstalled reports whether there is nothing to do.
+func (p Package) IsInstalled() bool {
+	matches, _ := filepath.Glob(p.Also)
+	return FindProgram(p.Program) != "" && (p.Also == "" || len(matches) > 0)
+}
+
+// IsKnown reports whether apt, if it is the one to ask, has the package in the lists that it has now.
+func (p Package) IsKnown(ctx context.Context) bool {
+	_, err := Command(ctx, "apt-get", "--simulate", "-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache=", "install", p.Name)
+	return err == nil || FindProgram("apt-get") == ""
+}
 
 // ID implements bootstrap.Resource.
 func (p Package) ID() string { return "package " + p.Name }
 
 // Check implements bootstrap.Resource.
 func (p Package) Check(context.Context) (*bootstrap.Change, error) {
-	if FindProgram(p.Program) != "" {
+	if p.IsInstalled() {
 		return nil, nil
 	}
 	commands := p.commands()
@@ -27,10 +49,14 @@ func (p Package) Check(context.Context) (*bootstrap.Change, error) {
 	return &bootstrap.Change{Summary: "install", Do: func(ctx context.Context) error {
 		installing.Lock()
 		defer installing.Unlock()
+		fresh := p.Fresh != nil && FindProgram(p.Program) == ""
 		for _, command := range commands {
 			if err := bootstrap.Retry(ctx, func(ctx context.Context) error { return runPackager(ctx, command) }); err != nil {
 				return fmt.Errorf("%w; with no package mirror, put %s in the machine's image", err, p.Name)
 			}
+		}
+		if fresh {
+			return p.Fresh(ctx)
 		}
 		return nil
 	}}, nil
@@ -46,7 +72,7 @@ func (p Package) commands() [][]string {
 		return [][]string{append(apt[:len(apt):len(apt)], "update"),
 			append(apt, "-o", "Dpkg::Options::=--force-confold", "install", "--no-install-recommends", p.Name)}
 	case FindProgram("dnf") != "":
-		return [][]string{{"dnf", "--assumeyes", "--setopt=exit_on_lock=true", "install", p.Name}}
+		return [][]string{{"dnf", "--assumeyes", "--setopt=exit_on_lock=true", "install", cmp.Or(p.RPM, p.Name)}}
 	}
 	return nil
 }

@@ -25,7 +25,15 @@ func (u SystemUser) Check(context.Context) (*bootstrap.Change, error) {
 
 func (u SystemUser) create(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx) // the tool rewrites four files that must agree
-	// A minimal image has systemd's tool and may lack useradd. Its default shell is nologin.
-	_, err := Command(ctx, "systemd-sysusers", "--inline", fmt.Sprintf("u %s - - %s", u.Name, u.Home))
+	// A minimal image with systemd may lack useradd. The default shell of systemd's tool is nologin.
+	command := []string{"systemd-sysusers", "--inline", fmt.Sprintf("u %s - - %s", u.Name, u.Home)}
+	if FindProgram(command[0]) == "" {
+		group := "--user-group"
+		if _, err := user.LookupGroup(u.Name); err == nil {
+			group = "--gid=" + u.Name
+		}
+		command = []string{"useradd", "--system", group, "--no-create-home", "--home-dir", u.Home, "--shell", "/usr/sbin/nologin", u.Name}
+	}
+	_, err := Command(ctx, command[0], command[1:]...)
 	return err
 }

@@ -25,16 +25,31 @@ var overhead = map[config.Way]int{
 	config.OpenVPN: 20 + 8 + 8 + 16, // IPv4, UDP, OpenVPN's header, the cipher's tag
 }
 
-// ChooseWay sets Network from the CNI providers and the grains, unless the user has.
+// WayComponents is the names in the role table that switch a way on or off.
+var WayComponents = map[string]config.Way{
+	"sdn": config.SDN, "static-routes": config.StaticRoutes, "openvpn": config.OpenVPN, "openvpn-client": config.OpenVPN,
+}
+
+// ChooseWay sets Network from the CNI providers, the components and the grains, unless the user has.
 func (m *Machine) ChooseWay() {
+	vpn := "openvpn-client"
+	if m.IsMaster() {
+		vpn = "openvpn"
+	}
 	switch {
 	case m.Network != "":
 	case m.CNI.ReplacesOurs():
 		m.Network = config.NoNetwork
-	case m.Roles.Has(config.PoolVSphere):
-		m.Network = config.StaticRoutes
-	case m.Cloud == "azure":
+	case m.Is("sdn", false):
+		m.Network = config.SDN
+	case m.Is(vpn, false):
 		m.Network = config.OpenVPN
+	case m.Is("static-routes", m.Roles.Has(config.PoolVSphere)):
+		m.Network = config.StaticRoutes
+	case m.Is(vpn, m.Cloud == "azure"):
+		m.Network = config.OpenVPN
+	case !m.Is("sdn", true):
+		m.Network = config.NoNetwork
 	}
 	if m.IsMaster() {
 		m.Cluster.Way = cmp.Or(m.Network, config.SDN)

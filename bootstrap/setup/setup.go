@@ -24,6 +24,8 @@ type Phase struct {
 	Vet func(context.Context, *machine.Machine) error
 	// NeedsCluster makes a node join first.
 	NeedsCluster bool
+	// Describe, if set, is a line that heads a dry run.
+	Describe func(*machine.Machine) string
 	// Proof, if set, is applied after all phases, in a run that needs the cluster.
 	Proof func(*machine.Machine) bootstrap.Resource
 	// Lock, if set, is held while the phase runs, because the agent applies the same resources.
@@ -79,6 +81,11 @@ func Run(ctx context.Context, request Request) error {
 	case err != nil:
 		return err
 	case r.DryRun:
+		for _, phase := range r.Phases {
+			if phase.Describe != nil {
+				fmt.Fprintln(r.Output, phase.Describe(r.machine))
+			}
+		}
 		return found.print(r.Output, r.Verbose)
 	}
 	if err := r.apply(ctx, found); err != nil {
@@ -87,12 +94,15 @@ func Run(ctx context.Context, request Request) error {
 	return nil
 }
 
-func (r *run) needsCluster() bool {
+// needsCluster is false for a run of the first two phases, and for a Salt minion.
+func (r *run) needsCluster() bool { return r.installs() && r.machine.InCluster }
+
+func (r *run) installs() bool {
 	return slices.ContainsFunc(r.Phases, func(p Phase) bool { return p.NeedsCluster })
 }
 
 func (r *run) load() (err error) {
-	if r.target, err = loadTarget(r.Given, r.needsCluster()); err != nil {
+	if r.target, err = loadTarget(r.Given, r.installs()); err != nil {
 		return err
 	}
 	for _, phase := range r.Phases {

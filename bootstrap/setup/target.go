@@ -34,6 +34,12 @@ func loadTarget(sources config.Sources, setsUp bool) (*target, error) {
 	if err != nil {
 		return nil, err
 	}
+	setsUp = setsUp && (before.InCluster || !input.OnlySalt())
+	if input.Proxy != "" { // one that is remembered serves downloads too
+		if err := errors.Join(os.Setenv("HTTPS_PROXY", input.Proxy), os.Setenv("NO_PROXY", input.NoProxy)); err != nil {
+			return nil, err
+		}
+	}
 	situation := config.Situation{SetsUp: setsUp}
 	if situation.Hostname, err = os.Hostname(); err != nil {
 		return nil, err

@@ -12,12 +12,12 @@ import (
 func TestFlagsStayWordsInAShell(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		flags := rapid.SliceOfN(rapid.StringMatching(`[ -~äλ]{1,12}`), 1, 5).Draw(t, "flags")
-		file, err := envFile(flags)
+		file, err := envFile(flags, []string{"FIRST=" + flags[0]})
 		if err != nil {
 			t.Fatal(err)
 		}
-		out, err := exec.Command("sh", "-c", file+`eval "set -- $DAEMON_ARGS"; printf '%s\n' "$@"`).Output()
-		if got := strings.Split(strings.TrimSuffix(string(out), "\n"), "\n"); err != nil || !slices.Equal(got, flags) {
+		out, err := exec.Command("sh", "-c", file+`eval "set -- $DAEMON_ARGS"; printf '%s\n' "$@" "$FIRST"`).Output()
+		if got := strings.Split(strings.TrimSuffix(string(out), "\n"), "\n"); err != nil || !slices.Equal(got, append(flags, flags[0])) {
 			t.Fatalf("%q, %v, from:\n%s", got, err, file)
 		}
 	})
@@ -25,7 +25,7 @@ func TestFlagsStayWordsInAShell(t *testing.T) {
 
 func TestAFlagCannotStartANewLine(t *testing.T) {
 	for _, flag := range []string{"a\nb", "a\r", "\x00", "\xff", ""} {
-		if _, err := envFile([]string{flag}); err == nil {
+		if _, err := envFile([]string{flag}, nil); err == nil {
 			t.Errorf("%q was taken", flag)
 		}
 	}
