@@ -14,18 +14,22 @@ import (
 )
 
 var phases = []setup.Phase{
-	{Name: "grains", Plan: grains.Plan},
-	{Name: "network", Plan: network.Plan, Vet: network.Vet, Proof: network.Proof, Lock: network.Lock},
-	{Name: "units", Plan: units.Plan, Vet: units.Vet, Describe: units.Describe, NeedsCluster: true},
-	{Name: "addons", Plan: addons.Plan, Vet: addons.Vet, NeedsCluster: true},
+	{Name: "grains", Plan: grains.Plan, Undo: grains.Undo},
+	{Name: "network", Plan: network.Plan, Vet: network.Vet, Proof: network.Proof, Status: network.Status, Undo: network.Undo, Lock: network.Lock},
+	{Name: "units", Plan: units.Plan, Vet: units.Vet, Describe: units.Describe, Status: units.Status, Undo: units.Undo, NeedsCluster: true},
+	{Name: "addons", Plan: addons.Plan, Vet: addons.Vet, Status: addons.Report, Undo: addons.Undo, NeedsCluster: true},
 }
 
 func main() {
 	os.Exit(cli.Main(cli.Phases(phases...),
+		cli.Status(phases...),
+		cli.Reset(phases...),
+		cli.Token,
+		cli.Kubeconfig,
 		network.CheckCommand,
 		units.EnterCommand,
 		addons.Command,
 		units.BundleCommand(addons.CoreDNSImage),
-		cli.Agent(network.Keep, network.Enforce, network.Respond, cluster.Approve, units.Renew),
+		cli.Agent(network.Keep, network.Enforce, network.Respond, cluster.Approve, units.Upkeep),
 	))
 }

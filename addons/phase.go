@@ -16,6 +16,8 @@ import (
 // DefaultDir is the folder that the service manages.
 const DefaultDir = kube.Dir + "/addons"
 
+const service = "kube-addons"
+
 // Vet refuses to run the phase alone on a machine that has no cluster to apply addons to.
 func Vet(_ context.Context, m *machine.Machine) error {
 	if !m.InCluster || slices.Contains(m.Phases, "units") || host.Exists(kube.KubeletConf) {
@@ -30,7 +32,7 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 		return bootstrap.Sequence()
 	}
 	c := units.Component{
-		Name: "kube-addons", Description: "Kubernetes addon manager",
+		Name: service, Description: "Kubernetes addon manager",
 		Command: "addons",
 		Flags: []string{"--service", "--kubeconfig=" + kube.SuperAdminConf,
 			"--service-range=" + m.Cluster.ServiceRange.String(), "--dns-domain=" + m.Cluster.DNSDomain,

@@ -24,6 +24,8 @@ type Change struct {
 	Replaces bool
 	// Removes, if set, is what Do deletes. The runner leaves it alone unless we made it.
 	Removes Thing
+	// OnlyRecords says that there is no Do, and nothing to change once Makes is recorded.
+	OnlyRecords bool
 	// Waits says that Do writes nothing, and only waits for something else to happen.
 	Waits bool
 
@@ -43,6 +45,7 @@ type Kind string
 const (
 	KindFile   Kind = "file"
 	KindFolder Kind = "folder"
+	KindData   Kind = "data" // all that is in a folder
 	KindUser   Kind = "user"
 	KindLink   Kind = "link"
 	KindTable  Kind = "table"

@@ -39,8 +39,8 @@ type Event struct {
 	Detail  string
 	Err     error
 	Took    time.Duration
-	// Makes is the Change's, for a Changed event.
-	Makes Thing
+	// Makes and Removes are the Change's, for a Changed event.
+	Makes, Removes Thing
 }
 
 // A Runner turns resources into an apply or a dry run.
@@ -96,7 +96,7 @@ func (p *pass) visit(ctx context.Context, resource Resource) error {
 		if change.Waits {
 			outcome = Reached
 		}
-		p.report(Event{ID: id, Outcome: outcome, Detail: change.Summary, Took: time.Since(began), Makes: change.Makes})
+		p.report(Event{ID: id, Outcome: outcome, Detail: change.Summary, Took: time.Since(began), Makes: change.Makes, Removes: change.Removes})
 	}
 	return nil
 }
@@ -118,6 +118,10 @@ func (p *pass) check(ctx context.Context, resource Resource) (change *Change, er
 	case err != nil || change == nil:
 	case change.Removes != (Thing{}) && !p.Ledger.Owns(change.Removes):
 		change = nil
+	case change.OnlyRecords && p.Ledger.Owns(change.Makes):
+		change = nil
+	case change.OnlyRecords:
+		change.Do = func(context.Context) error { return nil }
 	case change.Replaces && !p.Ledger.Owns(change.Makes):
 		err = Refuse("%s is there already and bootstrap did not make it; move it out of the way and run again", change.Makes.Name)
 	}

@@ -18,7 +18,7 @@ func (c *cluster) testRefusedJoins(t *testing.T) {
 	x := boot(t, "x", 13)
 	join := "timeout 15 bootstrap --master " + masterIP + artifacts // timeout's own exit code is 124
 	c.m.sh(t, "bootstrap --token oldone.0123456789abcdef --token-ttl 1s; sleep 2")
-	x.try(join+" --token nosuch.0123456789abcdef").exits(t, 1, "token nosuch", "wrong, has expired", "bootstrap --token NEW")
+	x.try(join+" --token nosuch.0123456789abcdef").exits(t, 1, "token nosuch", "wrong, has expired", "`bootstrap token`")
 	x.try(join+" --token abcdef.0000000000000000").exits(t, 1, "token abcdef is wrong")
 	x.try(join+" --token oldone.0123456789abcdef").exits(t, 1, "token oldone", "expired")
 	join += " --token " + token

@@ -1,6 +1,7 @@
 #!/bin/bash
 # For scripts/lab/vm: a master on a real kernel, with cgroup v2, swap and no modules loaded, and after a reboot.
 set -eux
+trap 'kubectl get events -A; journalctl -u containerd -u kubelet -n 20 -o cat' ERR
 test -e /sys/fs/cgroup/cgroup.controllers
 grep -q vdb /proc/swaps
 if [ "$1" = 1 ]; then

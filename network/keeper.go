@@ -71,7 +71,7 @@ func Keep(ctx context.Context, m *machine.Machine, ready func()) (err error) {
 	}
 	k.mend(ctx, wholeScope)
 	ready()
-	if m.InCluster {
+	if m.InCluster && !m.Cluster.Kubeadm {
 		client, err := m.Client()
 		if err != nil {
 			return err

@@ -35,11 +35,7 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 // resources is what the agent keeps up.
 func (l layout) resources() []bootstrap.Resource {
 	if l.Way() == config.NoNetwork {
-		return []bootstrap.Resource{
-			bridgeFilter, bootstrap.Sequence(asResources(l.sysctls())...),
-			host.Absent(machine.CNIFile), noLink(machine.Tunnel), l.vpn(), noLink(machine.Bridge),
-			l.paths(), l.vpnClients(), l.rules(), l.firewalls(), l.managers(),
-		}
+		return []bootstrap.Resource{bridgeFilter, bootstrap.Sequence(asResources(l.sysctls())...), l.steppedAside()}
 	}
 	return []bootstrap.Resource{
 		bridgeFilter,
@@ -54,6 +50,12 @@ func (l layout) resources() []bootstrap.Resource {
 		l.local(),
 		l.firewalls(),
 	}
+}
+
+// steppedAside is none of our network, for a layout whose way is none.
+func (l layout) steppedAside() bootstrap.Resource {
+	return bootstrap.Sequence(host.Absent(machine.CNIFile), noLink(machine.Tunnel), l.vpn(), noLink(machine.Bridge),
+		l.paths(), l.vpnClients(), l.rules(), l.firewalls(), l.managers())
 }
 
 // local is the part whose cost does not depend on the number of nodes.

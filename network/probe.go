@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/kube"
 )
 
 const (
@@ -23,8 +24,7 @@ const (
 	probeTries = 3
 	tryTimeout = 400 * time.Millisecond
 	// udpHeaders is IPv4's and UDP's.
-	udpHeaders  = 20 + 8
-	kubeletPort = 10250
+	udpHeaders = 20 + 8
 )
 
 // A trial is what came of probing one peer through the pod network. Each error is nil for a success.
@@ -108,7 +108,7 @@ func (l layout) pings(peer Peer) bool {
 
 // isUp reports whether the peer's machine answers at all, outside the pod network.
 func isUp(ctx context.Context, peer Peer) bool {
-	err := dial(ctx, netip.AddrPortFrom(peer.Address, kubeletPort))
+	err := dial(ctx, netip.AddrPortFrom(peer.Address, kube.KubeletPort))
 	return err == nil || errors.Is(err, syscall.ECONNREFUSED)
 }
 

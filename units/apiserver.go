@@ -41,8 +41,7 @@ func apiserver(m *machine.Machine) Component {
 	c.flag("service-cluster-ip-range", m.Cluster.ServiceRange.String())
 	c.flag("allow-privileged", "true")
 	c.flag("profiling", "false")
-	hosts := append(m.Cluster.APINames(), "127.0.0.1", m.Cluster.APIServiceIP().String(), m.Address().String(), m.NodeName, m.Master, m.Cluster.APIAddress)
-	c.pairFlags("tls-cert-file", "tls-private-key-file", clusterPair("apiserver", pki.Subject{Name: "kube-apiserver", Hosts: hosts}))
+	c.pairFlags("tls-cert-file", "tls-private-key-file", clusterPair("apiserver", pki.Subject{Name: "kube-apiserver", Hosts: m.APIHosts()}))
 
 	c.flag("authorization-mode", "Node,RBAC")
 	c.flag("enable-admission-plugins", "NodeRestriction")

@@ -8,6 +8,7 @@ import (
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
+	"bootstrap/units/artifact"
 )
 
 // ownResolvers is for a machine on which no file names a resolver that pods can reach.
@@ -16,7 +17,7 @@ const ownResolvers = kube.Dir + "/resolv.conf"
 // base is what every machine needs before it can run pods, also after a reboot. Swap stays as it is:
 // the kubelet gives pods none of it.
 func base(m *machine.Machine) Component {
-	c := Component{Name: "base"}
+	c := Component{Name: "base", Data: []host.Data{artifact.Dir, artifact.BuildCache}}
 	file := func(path, content string) {
 		c.Files = append(c.Files, host.File{Path: path, Content: []byte(host.Header + content), Mode: 0o644})
 	}

@@ -17,7 +17,7 @@ var archFlag = cli.Flag{Name: "arch", Usage: "the machines' `ARCHITECTURE`, amd6
 // BundleCommand is `bootstrap bundle`. It packs the given images beside the pause image.
 func BundleCommand(images ...string) cli.Command {
 	return cli.Command{
-		Name: "bundle", Argument: "FILE", Usage: "pack programs and images into one file, for machines with no internet",
+		Name: "bundle", Argument: "FILE", LeastArgs: 1, MostArgs: 1, Usage: "pack programs and images into one file, for machines with no internet",
 		Help:     "bootstrap bundle site.tar.zst\nbootstrap bundle --artifacts ./folder site.tar.zst",
 		Flags:    []cli.Flag{archFlag},
 		Settings: []string{"config", "artifacts", "artifacts-digest", "mirror", "kubernetes-version", "enable", "timeout"},

@@ -56,6 +56,8 @@ type Component struct {
 	// Ports is the TCP ports that it listens on.
 	Ports []int
 
+	// Data is the folders that it fills by itself, which a reset empties.
+	Data []host.Data
 	// Files is its configuration.
 	Files []bootstrap.Resource
 	// Certificates is what the agent renews.

@@ -27,6 +27,7 @@ func containerd(m *machine.Machine) Component {
 			program(artifact.Containerd, "ctr"),
 		},
 		After:    []string{"base", "runc", "cni-plugins"},
+		Data:     []host.Data{"/var/lib/containerd", "/run/containerd", "/opt/containerd", "/var/lib/cni", "/run/cni-ipam"},
 		Notifies: true, HoldsContainers: true,
 		Then: []bootstrap.Resource{images(m)}, // before the kubelet, which would try to pull them
 		Healthy: func(ctx context.Context) error {

@@ -17,7 +17,7 @@ import (
 
 // EnterCommand is `bootstrap enter`.
 var EnterCommand = cli.Command{
-	Name: "enter", Alias: "nsinit", Argument: "[NAMESPACE/]POD [COMMAND...]", Rest: true,
+	Name: "enter", Alias: "nsinit", Argument: "[NAMESPACE/]POD [COMMAND...]", LeastArgs: 1, Rest: true,
 	Usage: "run this machine's tools inside a pod's namespaces, for images with no shell",
 	Help:  "bootstrap enter kube-system/coredns-8666bb4c84-lg25p ss -ltn\nThe command sees the pod's network, host name, processes and DNS. The container's files are in /proc/1/root.",
 	Run: func(ctx context.Context, call cli.Call) error {

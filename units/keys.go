@@ -38,7 +38,7 @@ func masterCredentials(m *machine.Machine) []bootstrap.Resource {
 	return []bootstrap.Resource{
 		pki.Credential(kube.SuperAdminCredential, pki.Subject{Name: "kubernetes-super-admin", Groups: []string{"system:masters"}}),
 		pki.Credential(kube.NodeCredential, cluster.NodeSubject(m.NodeName)),
-		pki.Kubeconfig(kube.AdminConf, "", m.PublicServer(), pki.Subject{Name: "kubernetes-admin", Groups: []string{cluster.AdminGroup}}),
+		pki.Kubeconfig(kube.AdminConf, "", m.PublicServer(), cluster.Admin),
 	}
 }
 

@@ -25,7 +25,7 @@ func kubeProxy(m *machine.Machine) Component {
 		},
 	}
 	c.fileFlag("kubeconfig", kube.KubeletConf)
-	c.Reads = append(c.Reads, kube.CACert)
+	c.Reads = append(c.Reads, kube.CACert, kube.NodeCredential)
 	c.flag("hostname-override", m.NodeName)
 	c.flag("bind-address", m.Address().String()) // the node's address, which it would otherwise wait for
 	c.flag("cluster-cidr", m.Cluster.Range.String())

@@ -3,16 +3,20 @@ package units
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
+	"time"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/pki"
 	"bootstrap/units/artifact"
 )
 
 const (
+	kubeletData        = kube.KubeletDir
 	kubeletConfig      = "/var/lib/kubelet/config.yaml"
 	kubeletServingCert = "/var/lib/kubelet/pki/kubelet-server-current.pem"
 	staticPods         = kube.Dir + "/manifests"
@@ -23,9 +27,10 @@ func kubelet(m *machine.Machine) Component {
 		Name: "kubelet", Description: "Kubernetes node agent",
 		Programs: []artifact.Program{program(artifact.Kubernetes, "kubelet")},
 		After:    []string{"apiserver", "base", "cni-plugins", "containerd", "bootstrap-agent"}, // the agent has NetworkPolicy in force before any pod starts
+		Data:     []host.Data{kubeletData, "/var/log/pods", "/var/log/containers"},
 		Ports:    []int{10248, 10250},
 		Healthy: func(ctx context.Context) error {
-			if err := answers("http://127.0.0.1:10248/healthz")(ctx); err != nil || host.Exists(kubeletServingCert) {
+			if err := answers("http://127.0.0.1:10248/healthz")(ctx); err != nil || m.Cluster.Kubeadm || host.Exists(kubeletServingCert) {
 				return err
 			}
 			return bootstrap.NotYetf("it has no serving certificate yet; `kubectl get csr` on the master shows its request")
@@ -42,9 +47,9 @@ authentication:
   webhook: {enabled: true}
   x509: {clientCAFile: %q}
 authorization: {mode: Webhook}
-serverTLSBootstrap: true
-# The master makes the Node when the machine joins, and bootstrap-agent renews the client certificate.
-registerNode: false
+serverTLSBootstrap: %t
+# bootstrap's master makes the Node when the machine joins. bootstrap-agent renews the client certificate.
+registerNode: %t
 rotateCertificates: false
 containerRuntimeEndpoint: %q
 cgroupDriver: %s
@@ -55,7 +60,7 @@ staticPodPath: %q
 resolvConf: %q
 clusterDNS: [%q]
 clusterDomain: %q
-`, kube.CACert, "unix://"+containerdSocket, cgroupDriver, staticPods, resolverFile(), m.Cluster.DNSServiceIP(), m.Cluster.DNSDomain)
+`, kube.CACert, !m.Cluster.Kubeadm, m.Cluster.Kubeadm, "unix://"+containerdSocket, cgroupDriver, staticPods, resolverFile(), m.Cluster.DNSServiceIP(), m.Cluster.DNSDomain)
 	if !strings.HasPrefix(binDir(), "/usr/") { // it creates this folder, by default in /usr
 		config += "volumePluginDir: /var/lib/kubelet/volume-plugins\n"
 	}
@@ -65,7 +70,13 @@ clusterDomain: %q
 	}
 	c.fileFlag("config", kubeletConfig)
 	c.fileFlag("kubeconfig", kube.KubeletConf)
-	c.Reads = append(c.Reads, kube.CACert)
+	c.Reads = append(c.Reads, kube.CACert, kube.NodeCredential)
+	c.Certificates = []bootstrap.Resource{servingCertFromTheFuture}
+	if m.Cluster.Kubeadm {
+		for _, taint := range m.Taints {
+			c.flag("register-with-taints", taint.Key+"="+taint.Value+":"+taint.Effect)
+		}
+	}
 	c.flag("hostname-override", m.NodeName)
 	c.flag("node-ip", m.Address().String())
 	if m.Cluster.ExternalCloud {
@@ -73,3 +84,13 @@ clusterDomain: %q
 	}
 	return c
 }
+
+// servingCertFromTheFuture removes one that was made while the clock was ahead. The kubelet renews only
+// those that end, and asks for a new one when it is restarted with its client certificate.
+var servingCertFromTheFuture = bootstrap.Func("certificate "+kubeletServingCert, func(context.Context) (*bootstrap.Change, error) {
+	if cert, _ := pki.ReadCert(kubeletServingCert); cert == nil || !time.Now().Before(cert.NotBefore) {
+		return nil, nil
+	}
+	return &bootstrap.Change{Summary: "remove: it is not valid yet, so the clock was or is wrong",
+		Do: func(context.Context) error { return os.Remove(kubeletServingCert) }}, nil
+})

@@ -14,10 +14,13 @@ import (
 func Plan(m *machine.Machine) bootstrap.Resource {
 	components := componentsOf(m)
 	var services []Component
-	var users, definitions, chains []bootstrap.Resource
+	var claims, users, definitions, chains []bootstrap.Resource
 	for _, c := range components {
 		if c.OwnUser {
-			users = append(users, host.SystemUser{Name: c.Name, Home: c.home()}, host.Folder{Path: c.home(), Mode: 0o700, Owner: c.Name})
+			users = append(users, host.SystemUser{Name: c.Name, Home: c.home()}, host.Data(c.home()), host.Folder{Path: c.home(), Mode: 0o700, Owner: c.Name})
+		}
+		for _, folder := range c.Data {
+			claims = append(claims, folder)
 		}
 		if c.isService() {
 			services, definitions = append(services, c), append(definitions, definitionFiles(c))
@@ -43,15 +46,16 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 		chains = append(chains, done[c.Name])
 	}
 	for _, c := range servicesNotOn(m) {
-		chains = append(chains, removed(c))
+		chains = append(chains, Removed(c))
 	}
 	if workers(m) {
 		chains = append(chains, cluster.OwnNode(m))
 	}
-	if done["kubelet"] == nil {
-		return bootstrap.Parallel(chains...)
+	plan := append(claims, bootstrap.Parallel(chains...)) // first, while the folders are still empty
+	if done["kubelet"] != nil {
+		plan = append(plan, cluster.NodeReady(m))
 	}
-	return bootstrap.Sequence(bootstrap.Parallel(chains...), cluster.NodeReady(m))
+	return bootstrap.Sequence(plan...)
 }
 
 // Service is one more component, for a later phase.

@@ -40,7 +40,7 @@ var roleTable = []row{
 	{"docker", nodes, containerd},
 	{"docker-engine", onRequest, dockerEngine},
 	{"kubelet", nodes, kubelet},
-	{"kube-proxy", nodes, kubeProxy},
+	{"kube-proxy", both(nodes, ourCluster), kubeProxy},
 	{"cadvisor", onRequest, cadvisor}, // the kubelet has its own
 	{"nsinit", nodes, nsinit},
 	{"kubectl", nodes, kubectl},
@@ -53,6 +53,9 @@ func onRequest(*machine.Machine) bool { return false }
 func nodes(m *machine.Machine) bool   { return m.InCluster }
 func masters(m *machine.Machine) bool { return m.IsMaster() }
 func workers(m *machine.Machine) bool { return m.InCluster && !m.IsMaster() }
+
+// ourCluster is false in one that kubeadm set up, which runs kube-proxy in pods.
+func ourCluster(m *machine.Machine) bool { return !m.Cluster.Kubeadm }
 
 func onWay(way config.Way) func(*machine.Machine) bool {
 	return func(m *machine.Machine) bool { return m.Way() == way }

@@ -75,30 +75,32 @@ func firstChanged(before, now string) string {
 // crashLimit lets a service lose a race or two at start-up before the run gives up on it.
 const crashLimit = 3
 
-func healthy(c Component) bootstrap.Resource {
-	probe := func(ctx context.Context) error {
-		running, err := system().isRunning(ctx, c.Name)
-		switch {
-		case err != nil:
-			return err
-		case !running:
-			return bootstrap.NotYetf("it is not running")
-		case c.Healthy == nil:
-			return nil
-		}
-		return c.Healthy(ctx)
+// probe returns NotYet until the service is healthy.
+func (c Component) probe(ctx context.Context) error {
+	running, err := system().isRunning(ctx, c.Name)
+	switch {
+	case err != nil:
+		return err
+	case !running:
+		return bootstrap.NotYetf("it is not running")
+	case c.Healthy == nil:
+		return nil
 	}
+	return c.Healthy(ctx)
+}
+
+func healthy(c Component) bootstrap.Resource {
 	id := "service " + c.Name + " is healthy"
 	return bootstrap.Func(id, func(ctx context.Context) (*bootstrap.Change, error) {
-		change, err := bootstrap.Await(id, probe).Check(ctx)
+		change, err := bootstrap.Await(id, c.probe).Check(ctx)
 		if change != nil {
-			change.Do = func(ctx context.Context) error { return awaitHealth(ctx, c, probe) }
+			change.Do = func(ctx context.Context) error { return awaitHealth(ctx, c) }
 		}
 		return change, err
 	})
 }
 
-func awaitHealth(ctx context.Context, c Component, probe func(context.Context) error) error {
+func awaitHealth(ctx context.Context, c Component) error {
 	before, err := system().crashes(ctx, c.Name)
 	if err != nil {
 		return err
@@ -107,7 +109,7 @@ func awaitHealth(ctx context.Context, c Component, probe func(context.Context) e
 		if now, err := system().crashes(ctx, c.Name); err == nil && now >= before+crashLimit {
 			return errors.New("it keeps exiting")
 		}
-		return probe(ctx)
+		return c.probe(ctx)
 	})
 	if err != nil {
 		return withLog(ctx, c, err)
@@ -115,8 +117,8 @@ func awaitHealth(ctx context.Context, c Component, probe func(context.Context) e
 	return nil
 }
 
-// removed is a service that this machine no longer runs. Its data and keys stay.
-func removed(c Component) bootstrap.Resource {
+// Removed is a service that this machine no longer runs. Its data and keys stay.
+func Removed(c Component) bootstrap.Resource {
 	return bootstrap.Func("service "+c.Name, func(context.Context) (*bootstrap.Change, error) {
 		if !host.Exists(system().path(c.Name)) {
 			return nil, nil

@@ -90,11 +90,11 @@ func (systemd) crashes(ctx context.Context, name string) (uint32, error) {
 }
 
 func (systemd) restart(ctx context.Context, name string) error {
-	return job(ctx, name, "start", (*dbus.Conn).RestartUnitContext)
+	return job(ctx, unitName(name), "start", (*dbus.Conn).RestartUnitContext)
 }
 
 func (systemd) stop(ctx context.Context, name string) error {
-	return job(ctx, name, "stop", (*dbus.Conn).StopUnitContext)
+	return job(ctx, unitName(name), "stop", stopUnit)
 }
 
 func (systemd) kill(ctx context.Context, name string) error {
@@ -105,14 +105,16 @@ func (systemd) kill(ctx context.Context, name string) error {
 	return conn.KillUnitWithTarget(ctx, unitName(name), dbus.All, int32(syscall.SIGKILL))
 }
 
+var stopUnit = (*dbus.Conn).StopUnitContext
+
 // job queues a job and waits for its outcome.
-func job(ctx context.Context, name, verb string, queue func(*dbus.Conn, context.Context, string, string, chan<- string) (int, error)) error {
+func job(ctx context.Context, unit, verb string, queue func(*dbus.Conn, context.Context, string, string, chan<- string) (int, error)) error {
 	conn, err := bus(ctx)
 	if err != nil {
 		return err
 	}
 	outcome := make(chan string, 1) // go-systemd sends under a lock, so the send must never block
-	if _, err := queue(conn, ctx, unitName(name), "replace", outcome); err != nil {
+	if _, err := queue(conn, ctx, unit, "replace", outcome); err != nil {
 		return err
 	}
 	return bootstrap.Retry(ctx, func(ctx context.Context) error {

@@ -80,7 +80,7 @@ func (s sysvinit) undefine(ctx context.Context, name string) (err error) {
 	} else {
 		_, err = host.Command(ctx, "update-rc.d", "-f", name, "remove")
 	}
-	return errors.Join(err, removeFiles(rotationPath(name), s.path(name)))
+	return errors.Join(err, removeFiles(rotationPath(name), logPath(name), s.path(name)))
 }
 
 // foreign has nothing to add: another's script is at our path, where the runner refuses it.

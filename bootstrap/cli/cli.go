@@ -42,10 +42,12 @@ type Command struct {
 	// Flags and Settings are what it takes. Any other flag is refused, and not silently ignored.
 	Flags    []Flag
 	Settings []string
-	// Argument names the one argument that it needs, if any. With Rest, all after that is passed on too.
-	Argument string
-	Rest     bool
-	Run      func(context.Context, Call) error
+	// Argument describes its arguments, of which it takes LeastArgs to MostArgs. With Rest, it takes any
+	// number more, and those that look like flags too.
+	Argument            string
+	LeastArgs, MostArgs int
+	Rest                bool
+	Run                 func(context.Context, Call) error
 }
 
 // Main runs the program, and returns its exit code.
@@ -94,10 +96,11 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root 
 
 // flagsFirst turns `bundle FILE --flag` into `bundle --flag FILE`, which is how urfave needs it.
 func flagsFirst(args []string, subcommands []Command) []string {
-	for i := 1; i+2 < len(args); i++ {
-		takesOne := func(sub Command) bool { return sub.Name == args[i] && sub.Argument != "" && !sub.Rest }
-		if slices.ContainsFunc(subcommands, takesOne) && !strings.HasPrefix(args[i+1], "-") {
-			return slices.Concat(args[:i+1], args[i+2:], args[i+1:i+2])
+	for i := 1; i < len(args); i++ {
+		if slices.ContainsFunc(subcommands, func(sub Command) bool { return sub.Name == args[i] && sub.MostArgs > 0 }) {
+			after := args[i+1:]
+			n := max(0, slices.IndexFunc(after, func(arg string) bool { return strings.HasPrefix(arg, "-") }))
+			return slices.Concat(args[:i+1], after[n:], after[:n])
 		}
 	}
 	return args
@@ -150,12 +153,10 @@ func (c Command) action(subcommands []Command) urfave.ActionFunc {
 		// Parsing stops at the first argument, so any flag after a stray one would be lost.
 		args := context.Args().Slice()
 		switch {
-		case c.Argument == "" && len(args) > 0:
-			return strayArgument(context, args[0], subcommands)
-		case c.Argument != "" && len(args) == 0:
+		case len(args) < c.LeastArgs:
 			return bootstrap.Refuse("%s is missing; see `%s --help`", c.Argument, context.Command.HelpName)
-		case len(args) > 1 && !c.Rest:
-			return strayArgument(context, args[1], nil)
+		case len(args) > c.MostArgs && !c.Rest:
+			return strayArgument(context, args[c.MostArgs], subcommands)
 		}
 		call, err := c.call(context)
 		if err != nil {

@@ -19,7 +19,7 @@ func TestCommandLine(t *testing.T) {
 	root := Command{Name: "bootstrap", Flags: []Flag{DryRun}, Settings: []string{"role", "timeout", "token"}, Run: tell("root")}
 	subcommands := []Command{
 		{Name: "sub", Flags: []Flag{DryRun, {Name: "dir"}}, Settings: []string{"timeout"}, Run: tell("sub")},
-		{Name: "pack", Argument: "FILE", Flags: []Flag{DryRun}, Run: tell("pack")},
+		{Name: "pack", Argument: "FILE", LeastArgs: 1, MostArgs: 1, Flags: []Flag{DryRun}, Run: tell("pack")},
 		{Name: "child", Run: func(context.Context, Call) error { return exec.Command("sh", "-c", "exit 7").Run() }},
 	}
 	for _, test := range []struct {

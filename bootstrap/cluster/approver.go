@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/bootstrap/pki"
@@ -120,10 +121,13 @@ func (a *approver) tend(ctx context.Context, j judge, node kube.Node) error {
 		return err
 	}
 	node, err = kube.Patch(ctx, a.client, nodePath(node.Name), kube.Node{Spec: kube.NodeSpec{PodCIDR: podRange}})
-	if err == nil {
-		j.nodes[node.Name] = node
+	if err != nil {
+		return err
 	}
-	return err
+	if j.nodes[node.Name] = node; j.master.Way() == config.NoNetwork || node.Annotations[WayKey] != "" {
+		return nil
+	}
+	return adviseStockNode(ctx, a.client, node.Name)
 }
 
 func (a *approver) answer(ctx context.Context, j judge, request kube.Request) error {

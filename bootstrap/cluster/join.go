@@ -74,14 +74,14 @@ func (j *joining) checkMembership(ctx context.Context) (*bootstrap.Change, error
 	var settings config.Cluster
 	err := j.m.WithClient(func(client *kube.Client) (err error) {
 		if node, err = kube.Get[kube.Node](ctx, client, nodePath(j.m.NodeName)); err == nil {
-			settings, err = readSettings(ctx, client)
+			settings, err = readSettings(ctx, client, j.m.Cluster)
 		}
 		return otherCluster(err, j.m.Master)
 	})
 	switch {
 	case bootstrap.IsNotYet(err):
 		return nil, nil // the machine can be mended without its master; the run's last step waits for that
-	case apierrors.IsNotFound(err) || (err == nil && (HasLeft(node) || node.Spec.PodCIDR != j.m.PodRange)):
+	case apierrors.IsNotFound(err) || (err == nil && !j.m.Cluster.Kubeadm && (HasLeft(node) || !holds(node) || node.Spec.PodCIDR != j.m.PodRange)):
 		return &bootstrap.Change{Summary: "join again, as the cluster no longer has this node", Do: j.join}, nil
 	case err != nil:
 		return nil, err
@@ -96,7 +96,10 @@ func (j *joining) checkMembership(ctx context.Context) (*bootstrap.Change, error
 func otherCluster(err error, master string) error {
 	if errors.As(err, new(x509.UnknownAuthorityError)) {
 		return fmt.Errorf("%s is not the master of the cluster that this machine joined: its CA differs; "+
-			"correct --master, or set this machine up afresh", master)
+			"correct --master, or run `bootstrap reset --yes` first", master)
+	}
+	if invalid := new(x509.CertificateInvalidError); errors.As(err, invalid) && invalid.Reason == x509.Expired {
+		return bootstrap.NotYetf("this machine's clock or the master's is wrong: %s", invalid.Detail)
 	}
 	return err
 }
@@ -107,6 +110,9 @@ func (j *joining) adopt(ctx context.Context, settings config.Cluster) error {
 	}
 	if err := j.m.Input.Adopt(settings); err != nil {
 		return err
+	}
+	if settings.Kubeadm && j.m.Input.Given("pod-range") {
+		return j.m.Input.Problem("pod-range", "a master that kubeadm set up hands out the ranges itself; leave it out")
 	}
 	j.m.Cluster, j.m.RangesAreGuessed = j.m.Input.Cluster, false
 	return j.vet(ctx)
@@ -119,7 +125,7 @@ func (j *joining) join(ctx context.Context) error {
 	}
 	err = errors.New("this machine has no credentials left; give --token")
 	for _, login := range j.logins(ca) {
-		if err = j.enrol(ctx, ca, login); !errors.As(err, new(turnedAwayError)) {
+		if err = j.enrol(ctx, ca, login); !IsTurnedAway(err) {
 			break
 		}
 	}
@@ -160,6 +166,9 @@ func (j *joining) logins(ca []byte) (logins []*rest.Config) {
 // turnedAwayError is a refusal of one login, after which another may still succeed.
 type turnedAwayError struct{ error }
 
+// IsTurnedAway reports whether the master has refused this machine, so that asking again soon is no use.
+func IsTurnedAway(err error) bool { return errors.As(err, new(turnedAwayError)) }
+
 // enrol gets a node's certificate with one login.
 func (j *joining) enrol(ctx context.Context, ca []byte, login *rest.Config) error {
 	client, err := kube.New(login)
@@ -178,12 +187,15 @@ func (j *joining) enrol(ctx context.Context, ca []byte, login *rest.Config) erro
 	if err != nil {
 		return err
 	}
-	node, err := j.readNode(ctx, login, credential)
-	if err != nil {
-		return err
+	var node kube.Node // in kubeadm's cluster the kubelet makes it, and that cluster gives it a range
+	if !settings.Kubeadm {
+		if node, err = j.readNode(ctx, login, credential); err != nil {
+			return err
+		}
 	}
 	j.m.PodRange = node.Spec.PodCIDR
 	j.files = []bootstrap.Resource{
+		host.Data(kube.KubeletDir), // while it is still empty
 		host.File{Path: kube.CACert, Content: ca, Mode: 0o644},
 		host.File{Path: identityCertFile, Content: []byte(node.Annotations[identityKey]), Mode: 0o600},
 		host.File{Path: kube.NodeCredential, Content: credential, Mode: 0o600},
@@ -195,14 +207,14 @@ func (j *joining) enrol(ctx context.Context, ca []byte, login *rest.Config) erro
 func (j *joining) greet(ctx context.Context, client *kube.Client, byToken bool) (settings config.Cluster, err error) {
 	var refused grace
 	err = bootstrap.Retry(ctx, func(ctx context.Context) (err error) {
-		settings, err = readSettings(ctx, client)
+		settings, err = readSettings(ctx, client, j.m.Cluster)
 		switch {
 		case apierrors.IsUnauthorized(err) && byToken:
 			return refused.allow(unknownToken(j.m.Token))
 		case apierrors.IsUnauthorized(err):
 			return turnedAwayError{errors.New("the master does not accept this machine's certificates; compare the two clocks, or give --token")}
 		case apierrors.IsForbidden(err) || apierrors.IsNotFound(err):
-			return refused.allow(fmt.Errorf("the master does not share its settings; was it set up by bootstrap? (%w)", err))
+			return refused.allow(fmt.Errorf("the master does not share its settings; was it set up by bootstrap or kubeadm? (%w)", err))
 		}
 		return otherCluster(err, j.m.Master)
 	})

@@ -124,8 +124,7 @@ func (j judge) admit(name string, c *provenClaim) (verdict, error) {
 // server or as a Service.
 func (j judge) namesTheAPI(name string) bool {
 	m := j.master
-	return slices.Contains(m.Cluster.APINames(), name) || name == m.NodeName || name == m.Master || name == m.Cluster.APIAddress ||
-		strings.HasSuffix(name, ".svc") || strings.HasSuffix(name, ".svc."+m.Cluster.DNSDomain)
+	return slices.Contains(m.APIHosts(), name) || strings.HasSuffix(name, ".svc") || strings.HasSuffix(name, ".svc."+m.Cluster.DNSDomain)
 }
 
 func (j judge) checkAddress(name string, address netip.Addr) error {

@@ -126,6 +126,8 @@ func OwnNode(m *machine.Machine) bootstrap.Resource {
 		switch {
 		case apierrors.IsNotFound(err) && m.IsMaster():
 			return "create", create, nil
+		case apierrors.IsNotFound(err) && m.Cluster.Kubeadm:
+			return "", nil, bootstrap.NotYetf("the kubelet has not registered yet")
 		case err != nil || (hasAll(found.Labels, wanted.Labels) && hasAll(found.Annotations, wanted.Annotations)):
 			return "", nil, err
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/cluster-bootstrap/token/jws"
@@ -24,7 +25,7 @@ const (
 	signaturePrefix = "jws-kubeconfig-"
 
 	settingsName = "bootstrap-cluster"
-	settingsPath = "/api/v1/namespaces/kube-system/configmaps/" + settingsName
+	settingsPath = systemConfigMaps + settingsName
 	settingsKey  = "settings.json"
 )
 
@@ -33,7 +34,7 @@ var configMapType = kube.Type{APIVersion: "v1", Kind: "ConfigMap"}
 // Publish is what a master puts in the API so that nodes can join. cluster-info comes last, because
 // a node takes it as the sign that all else is there.
 func Publish(m *machine.Machine) bootstrap.Resource {
-	first := []bootstrap.Resource{OwnNode(m), sharedSettings(m)}
+	first := []bootstrap.Resource{OwnNode(m), sharedSettings(m), forKubeadm(m)}
 	for _, g := range grants {
 		first = append(first, g.resource(m))
 	}
@@ -50,9 +51,11 @@ func sharedSettings(m *machine.Machine) bootstrap.Resource {
 	})
 }
 
-func readSettings(ctx context.Context, client *kube.Client) (settings config.Cluster, err error) {
+func readSettings(ctx context.Context, client *kube.Client, known config.Cluster) (settings config.Cluster, err error) {
 	found, err := kube.Get[kube.ConfigMap](ctx, client, settingsPath)
-	if err != nil {
+	if apierrors.IsForbidden(err) { // one role of ours allows both, so only kubeadm's master allows just the other
+		return readKubeadmSettings(ctx, client, known)
+	} else if err != nil {
 		return settings, err
 	}
 	if err := json.Unmarshal([]byte(found.Data[settingsKey]), &settings); err != nil || !settings.Range.IsValid() || !settings.ServiceRange.IsValid() {

@@ -7,16 +7,20 @@ import (
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/pki"
 )
 
 const (
-	// AdminGroup holds admin.conf's user. Unlike system:masters, its rights can be taken away.
-	AdminGroup = "kubeadm:cluster-admins"
+	// adminGroup's rights, unlike those of system:masters, can be taken away.
+	adminGroup = "kubeadm:cluster-admins"
 	// KubeletClient is the user as whom the API server calls kubelets.
 	KubeletClient = "kube-apiserver-kubelet-client"
 	tokenGroup    = "system:bootstrappers:kubeadm:default-node-token" //nolint:gosec // a group's name
 	rbacGroup     = "rbac.authorization.k8s.io"
 )
+
+// Admin is the user of admin.conf.
+var Admin = pki.Subject{Name: "kubernetes-admin", Groups: []string{adminGroup}}
 
 // rbacObject is a Role, ClusterRole or binding.
 type rbacObject struct {
@@ -50,8 +54,8 @@ func follow(apiGroup string, resources ...string) rule {
 	return rule{APIGroups: []string{apiGroup}, Resources: resources, Verbs: []string{"get", "list", "watch"}}
 }
 
-func getConfigMap(name string) rule {
-	return rule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{name}, Verbs: []string{"get"}}
+func getConfigMap(names ...string) rule {
+	return rule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: names, Verbs: []string{"get"}}
 }
 
 // A grant gives subjects the rules, or else one of Kubernetes' own roles.
@@ -64,13 +68,15 @@ type grant struct {
 
 // grants is every right that bootstrap adds to a stock cluster.
 var grants = []grant{
-	{name: "bootstrap:admins", role: "cluster-admin", subjects: []reference{group(AdminGroup)}},
+	{name: "bootstrap:admins", role: "cluster-admin", subjects: []reference{group(adminGroup)}},
 	{name: "bootstrap:kubelet-client", role: "system:kubelet-api-admin", subjects: []reference{{rbacGroup, "User", KubeletClient}}},
 	{name: "bootstrap:ask-for-certificates", role: "system:node-bootstrapper", subjects: []reference{group(tokenGroup), group(machineGroup)}},
 	{name: "bootstrap:cluster-info", namespace: "kube-public", rules: []rule{getConfigMap(infoName)},
 		subjects: []reference{{rbacGroup, "User", "system:anonymous"}}},
-	{name: "bootstrap:cluster-settings", namespace: "kube-system", rules: []rule{getConfigMap(settingsName)},
+	{name: "bootstrap:cluster-settings", namespace: "kube-system", rules: []rule{getConfigMap(settingsName, kubeadmConfig, kubeletConfig, "kube-proxy")},
 		subjects: []reference{group(tokenGroup), group(machineGroup), group(nodeGroup)}},
+	{name: "bootstrap:kubeadm-join", subjects: []reference{group(tokenGroup)}, // it looks whether its name is taken
+		rules: []rule{{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get"}}}},
 	{name: "bootstrap:node-network", subjects: []reference{group(nodeGroup)}, rules: []rule{ // for the agent and kube-proxy
 		follow("", "nodes", "services", "pods", "namespaces"), // the last two for NetworkPolicy
 		follow("discovery.k8s.io", "endpointslices"),

@@ -20,20 +20,28 @@ import (
 // no rerun revives one that expired or was revoked.
 const published = state.Log[string](state.Dir + "/tokens.jsonl")
 
-// newTokenAdvice is the next step for a token that does not work.
-const newTokenAdvice = "give the master a new one with `bootstrap --token NEW`, and use that"
+const (
+	// newTokenAdvice is the next step for a token that does not work.
+	newTokenAdvice = "`bootstrap token` on the master makes a new one" //nolint:gosec // advice
+	secrets        = "/api/v1/namespaces/kube-system/secrets"
+	tokenType      = "bootstrap.kubernetes.io/token" //nolint:gosec // a type's name
+)
+
+func tokenDigest(token config.Token) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(token.Reveal())))
+}
 
 func tokenSecretName(id string) string { return "bootstrap-token-" + id }
 
 func tokenPath(id string) string {
-	return "/api/v1/namespaces/kube-system/secrets/" + tokenSecretName(id)
+	return secrets + "/" + tokenSecretName(id)
 }
 
 func tokenSecret(token config.Token, expires time.Time) kube.Secret {
 	return kube.Secret{
 		Type:       kube.Type{APIVersion: "v1", Kind: "Secret"},
 		Meta:       kube.Meta{Name: tokenSecretName(token.ID)},
-		SecretType: "bootstrap.kubernetes.io/token",
+		SecretType: tokenType,
 		StringData: map[string]string{
 			"token-id":                       token.ID,
 			"token-secret":                   token.Secret,
@@ -62,7 +70,7 @@ func joinToken(m *machine.Machine) bootstrap.Resource {
 	if m.Token.ID == "" {
 		return bootstrap.Sequence()
 	}
-	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(m.Token.Reveal())))
+	digest := tokenDigest(m.Token)
 	return object(m, "token "+m.Token.ID, func(ctx context.Context, client *kube.Client) (string, write, error) {
 		digests, err := published.Read()
 		if err != nil {

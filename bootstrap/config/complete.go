@@ -110,7 +110,7 @@ func (l *Loaded) keep(old Settings) (problems []error) {
 	if l.Master == "" && !old.Roles.Has(Master) {
 		l.Master = old.Master
 	}
-	const reinstall = "; to change it, set the machine up afresh"
+	const reinstall = "; to change it, first run `bootstrap reset --yes`"
 	for _, fixed := range []struct{ name, was, now, why string }{
 		{roleSetting, old.Roles.String(), l.Roles.String(), "its services, keys and taints follow from that" + reinstall},
 		{"node-name", old.NodeName, l.NodeName, "the cluster knows it by that name" + reinstall},
@@ -129,6 +129,9 @@ func (l *Loaded) keep(old Settings) (problems []error) {
 
 func (l *Loaded) checkRanges() (problems []error) {
 	cluster := l.Cluster
+	if cluster.Kubeadm {
+		return nil // its ranges are its own affair
+	}
 	if cluster.Range.Overlaps(cluster.ServiceRange) {
 		problems = append(problems, l.Problem("service-range", "%s overlaps the cluster-range %s", cluster.ServiceRange, cluster.Range))
 	}

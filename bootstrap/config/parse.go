@@ -90,6 +90,14 @@ func parseHost(text string) (string, error) {
 	return name, nil
 }
 
+func parseHosts(text string) (hosts []string, err error) {
+	hosts = SplitList(text)
+	for i := 0; i < len(hosts) && err == nil; i++ {
+		hosts[i], err = parseHost(hosts[i])
+	}
+	return hosts, err
+}
+
 func parseRange(widest, narrowest int) func(string) (prefix, error) {
 	return func(text string) (prefix, error) {
 		given, err := netip.ParsePrefix(text)

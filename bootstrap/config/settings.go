@@ -61,6 +61,7 @@ type Settings struct {
 	Mirror            string               `json:"-"`
 	KubernetesVersion string               `json:"kubernetesVersion,omitempty"`
 	Timeout           time.Duration        `json:"-"`
+	APINames          []string             `json:"apiNames,omitempty"`
 	NodeName          string               `json:"nodeName"`
 	Labels            map[string]string    `json:"labels,omitempty"`
 	Taints            []kube.Taint         `json:"taints,omitempty"`
@@ -90,6 +91,8 @@ type Cluster struct {
 	MTU               int    `json:"mtu,omitempty"`
 	AllowMetadata     bool   `json:"allowMetadata,omitempty"`
 	MetadataAddresses string `json:"metadataAddresses"`
+	// Kubeadm says that kubeadm set the master up. Its cluster has its own kube-proxy and pod network.
+	Kubeadm bool `json:"kubeadm,omitempty"`
 	// Way is the master's.
 	Way Way `json:"way"`
 }

@@ -83,6 +83,8 @@ var Table = []Setting{
 		set: into(func(s *Settings) *duration { return &s.Timeout }, parseDuration)},
 	{Name: "node-name", Usage: "this machine's `NAME` in the cluster; by default its host name",
 		set: into(func(s *Settings) *string { return &s.NodeName }, parseName)},
+	{Name: "api-names", Form: List, Usage: "further names and addresses, `HOST`, for the API's certificate",
+		set: into(func(s *Settings) *[]string { return &s.APINames }, parseHosts)},
 	{Name: "labels", Form: List, Usage: "the node's labels, `KEY=VALUE`",
 		set: into(func(s *Settings) *map[string]string { return &s.Labels }, parseLabels)},
 	{Name: "taints", Form: List, Usage: "the taints that the node starts with, `KEY[=VALUE]:EFFECT`",

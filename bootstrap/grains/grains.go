@@ -44,7 +44,10 @@ type grains struct {
 
 // Plan is the grains phase.
 func Plan(m *machine.Machine) bootstrap.Resource {
-	ours := grains{MinionIP: m.Address().String(), EtcdServers: m.MasterName(), Cloud: m.Input.Cloud}
+	ours := grains{MinionIP: m.Address().String(), EtcdServers: m.MasterName()}
+	if m.CloudIsSetting {
+		ours.Cloud = m.Cloud
+	}
 	for _, role := range m.Roles {
 		ours.Roles = append(ours.Roles, "kubernetes-"+string(role))
 	}
@@ -98,4 +101,18 @@ func UsersCloud() string {
 		_ = yaml.Unmarshal(text, &static)
 	}
 	return strings.ToLower(cmp.Or(minion.Grains.Cloud, static.Cloud))
+}
+
+// Undo is the phase's part of a reset. A grains file with the user's own in it is no longer ours to remove.
+func Undo(*machine.Machine) bootstrap.Resource {
+	return bootstrap.Func("file "+grainsFile, func(context.Context) (*bootstrap.Change, error) {
+		text, err := host.ReadText(grainsFile, maxSize)
+		decoder := yaml.NewDecoder(bytes.NewReader(text))
+		decoder.KnownFields(true)
+		if err != nil || decoder.Decode(new(grainsConf)) == nil {
+			return nil, nil //nolint:nilerr // there is none, or it is all ours
+		}
+		keep := func(context.Context) error { return nil }
+		return &bootstrap.Change{Summary: "keep, as it has your own grains", Removes: host.FileThing(grainsFile), Do: keep}, nil
+	})
 }

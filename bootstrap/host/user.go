@@ -4,7 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"os/user"
+	"regexp"
+
+	"golang.org/x/sys/unix"
 
 	"bootstrap/bootstrap"
 )
@@ -36,4 +41,38 @@ func (u SystemUser) create(ctx context.Context) error {
 	}
 	_, err := Command(ctx, command[0], command[1:]...)
 	return err
+}
+
+func (u SystemUser) remove(ctx context.Context) error {
+	if FindProgram("userdel") != "" {
+		_, err := Command(context.WithoutCancel(ctx), "userdel", u.Name)
+		return err
+	}
+	// systemd's tool cannot remove. This takes the lock that it takes, and passwd goes last.
+	lock, err := os.OpenFile("/etc/.pwd.lock", os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := unix.FcntlFlock(lock.Fd(), unix.F_SETLKW, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+		return err
+	}
+	line := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(u.Name) + `:.*\n`)
+	for _, path := range []string{"/etc/gshadow", "/etc/shadow", "/etc/group", "/etc/passwd"} {
+		var old unix.Stat_t
+		content, err := os.ReadFile(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err := errors.Join(err, unix.Stat(path, &old)); err != nil {
+			return err
+		}
+		if err := WriteFile(path, line.ReplaceAll(content, nil), fs.FileMode(old.Mode).Perm()); err != nil {
+			return err
+		}
+		if err := os.Chown(path, int(old.Uid), int(old.Gid)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

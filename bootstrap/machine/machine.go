@@ -5,11 +5,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"net/netip"
 	"os"
 	"reflect"
+	"slices"
 	"strconv"
 
 	"k8s.io/client-go/rest"
@@ -30,6 +32,10 @@ type Machine struct {
 	// NICName is kept so that the choice does not change when, say, DNS is down.
 	NICName string   `json:"nic"`
 	NIC     host.NIC `json:"-"`
+	// LastAddress is the one that the services were last set up for.
+	LastAddress netip.Addr `json:"address,omitzero"`
+	// CloudIsSetting is false when Cloud is the user's own grain.
+	CloudIsSetting bool `json:"cloudIsSetting,omitempty"`
 	// Established is whether it belonged to a cluster before this run.
 	Established bool `json:"-"`
 	// RangesAreGuessed is true on a node that has yet to learn the cluster's settings from its master.
@@ -66,7 +72,18 @@ func Load() (*Machine, error) {
 }
 
 // Save puts m in force.
-func (m *Machine) Save(ctx context.Context) error { return Stored.Save(ctx, *m) }
+func (m *Machine) Save(ctx context.Context) error {
+	m.LastAddress = m.Address()
+	return Stored.Save(ctx, *m)
+}
+
+func (m *Machine) String() string {
+	text := fmt.Sprintf("%s (%s) is at %s", m.NodeName, m.Roles, m.Address())
+	if m.PodRange.IsValid() {
+		text += " with pods in " + m.PodRange.String()
+	}
+	return text
+}
 
 // IsMaster reports whether the control plane runs here.
 func (m *Machine) IsMaster() bool { return m.Roles.Has(config.Master) }
@@ -90,9 +107,16 @@ func (m *Machine) Server() string {
 	return ServerURL(cmp.Or(m.Cluster.APIAddress, m.Master))
 }
 
-// PublicServer is the URL at which other machines reach this master's API.
-func (m *Machine) PublicServer() string {
-	return ServerURL(cmp.Or(m.Cluster.APIAddress, m.Address().String()))
+// PublicHost is where other machines reach this master's API.
+func (m *Machine) PublicHost() string { return cmp.Or(m.Cluster.APIAddress, m.Address().String()) }
+
+// PublicServer is its URL.
+func (m *Machine) PublicServer() string { return ServerURL(m.PublicHost()) }
+
+// APIHosts is the names and addresses in this master's API certificate. Some may be empty.
+func (m *Machine) APIHosts() []string {
+	return slices.Concat(m.Cluster.APINames(), m.APINames,
+		[]string{"127.0.0.1", m.Cluster.APIServiceIP().String(), m.Address().String(), m.NodeName, m.Master, m.Cluster.APIAddress})
 }
 
 // ServerURL is the API's URL on a host.

@@ -117,8 +117,12 @@ type Subject struct {
 func (s Subject) X509() pkix.Name { return pkix.Name{CommonName: s.Name, Organization: s.Groups} }
 
 func (s Subject) template(now time.Time, life time.Duration) *x509.Certificate {
+	backdate := leafBackdate
+	if life == AuthorityLife { // a machine's identity, which must work when the clock was wrong
+		backdate = authorityBackdate
+	}
 	cert := &x509.Certificate{
-		Subject: s.X509(), NotBefore: now.Add(-leafBackdate), NotAfter: now.Add(life),
+		Subject: s.X509(), NotBefore: now.Add(-backdate), NotAfter: now.Add(life),
 		KeyUsage: x509.KeyUsageDigitalSignature, BasicConstraintsValid: true,
 	}
 	if len(s.Hosts) > 0 {

@@ -141,19 +141,22 @@ func Kubeconfig(path, owner, server string, subject Subject) bootstrap.Resource 
 		user := config.AuthInfos[subject.Name]
 		return ClusterCA.Stale(subject, user.ClientCertificateData, user.ClientKeyData)
 	}
-	return generated{"kubeconfig", path, 0o600, owner, stale, func() ([]byte, error) {
-		ca, err := os.ReadFile(ClusterCA.Cert())
-		if err != nil {
-			return nil, err
-		}
-		cert, key, err := issueWithKey(subject)
-		if err != nil {
-			return nil, err
-		}
-		return renderKubeconfig(subject.Name,
-			&clientcmdapi.Cluster{Server: server, CertificateAuthorityData: ca},
-			&clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: key})
-	}}
+	return generated{"kubeconfig", path, 0o600, owner, stale, func() ([]byte, error) { return NewKubeconfig(server, subject) }}
+}
+
+// NewKubeconfig issues a certificate for subject, and returns a self-contained kubeconfig with it.
+func NewKubeconfig(server string, subject Subject) ([]byte, error) {
+	ca, err := os.ReadFile(ClusterCA.Cert())
+	if err != nil {
+		return nil, err
+	}
+	cert, key, err := issueWithKey(subject)
+	if err != nil {
+		return nil, err
+	}
+	return renderKubeconfig(subject.Name,
+		&clientcmdapi.Cluster{Server: server, CertificateAuthorityData: ca},
+		&clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: key})
 }
 
 // KubeconfigFor is a kubeconfig that only points to a Credential. Clients reload that by themselves, so

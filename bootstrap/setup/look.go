@@ -20,6 +20,16 @@ func (f finding) differs() bool {
 	return f.Outcome == bootstrap.Pending || f.Outcome == bootstrap.Blocked
 }
 
+func (f finding) wording() string {
+	switch f.Outcome {
+	case bootstrap.Pending:
+		return "would " + f.Detail
+	case bootstrap.Blocked:
+		return "cannot tell yet: " + f.Detail
+	}
+	return "found as wanted"
+}
+
 // findings is what a look at every resource found.
 type findings []finding
 
@@ -55,13 +65,8 @@ func (found findings) pending(phase string) bool {
 func (found findings) print(w io.Writer, verbose bool) error {
 	var text strings.Builder
 	for _, f := range found {
-		switch {
-		case f.Outcome == bootstrap.Pending:
-			fmt.Fprintf(&text, "%-8s %s: would %s\n", f.phase, f.ID, f.Detail)
-		case f.Outcome == bootstrap.Blocked:
-			fmt.Fprintf(&text, "%-8s %s: cannot tell yet: %s\n", f.phase, f.ID, f.Detail)
-		case f.Outcome == bootstrap.Unchanged && verbose:
-			fmt.Fprintf(&text, "%-8s %s: found as wanted\n", f.phase, f.ID)
+		if f.differs() || (f.Outcome == bootstrap.Unchanged && verbose) {
+			fmt.Fprintf(&text, "%-8s %s: %s\n", f.phase, f.ID, f.wording())
 		}
 	}
 	if !slices.ContainsFunc(found, finding.differs) {

@@ -16,6 +16,7 @@ type printer struct {
 	out     io.Writer
 	began   time.Time
 	changes int
+	steps   []Step
 	// brief leaves out single files: a first run makes over a hundred, and --dry-run lists them.
 	brief bool
 	noted map[string]bool
@@ -37,10 +38,13 @@ func (p *printer) waiting(ctx context.Context) context.Context {
 }
 
 func (p *printer) event(phase string, event bootstrap.Event) {
+	if event.Outcome == bootstrap.Changed || event.Outcome == bootstrap.Reached {
+		p.steps = append(p.steps, Step{phase, event.ID, event.Took.Seconds()})
+	}
 	switch event.Outcome {
 	case bootstrap.Changed:
 		p.changes++
-		if kind := event.Makes.Kind; !p.brief || event.Took > noticeable || (kind != bootstrap.KindFile && kind != bootstrap.KindFolder) {
+		if kind := event.Makes.Kind; !p.brief || event.Took > noticeable || (kind != bootstrap.KindFile && kind != bootstrap.KindFolder && kind != bootstrap.KindData) {
 			p.line(phase, event.ID+": "+event.Detail)
 		}
 	case bootstrap.Reached:
@@ -61,9 +65,9 @@ func (p *printer) finish(m *machine.Machine, inCluster bool) {
 		text = fmt.Sprintf("changes made: %d", p.changes)
 	}
 	if inCluster {
-		text += fmt.Sprintf("; %s (%s) is at %s with pods in %s", m.NodeName, m.Roles, m.Address(), m.PodRange)
+		text += "; " + m.String()
 	}
-	if inCluster && m.Way() == config.NoNetwork && !m.CNI.ReplacesOurs() {
+	if inCluster && m.Way() == config.NoNetwork && !m.CNI.ReplacesOurs() && !m.Cluster.Kubeadm {
 		p.line("note", "network is none: nodes are Ready only once an addon has set up their pod network")
 	}
 	p.line("done", text)

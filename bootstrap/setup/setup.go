@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cluster"
@@ -28,6 +29,10 @@ type Phase struct {
 	Describe func(*machine.Machine) string
 	// Proof, if set, is applied after all phases, in a run that needs the cluster.
 	Proof func(*machine.Machine) bootstrap.Resource
+	// Status, if set, is its part of `bootstrap status`, beside the drift of its resources.
+	Status func(context.Context, *machine.Machine) []Section
+	// Undo, if set, is its part of a reset, beside the removal of what the ledger lists.
+	Undo func(*machine.Machine) bootstrap.Resource
 	// Lock, if set, is held while the phase runs, because the agent applies the same resources.
 	Lock string
 }
@@ -88,10 +93,28 @@ func Run(ctx context.Context, request Request) error {
 		}
 		return found.print(r.Output, r.Verbose)
 	}
-	if err := r.apply(ctx, found); err != nil {
+	err = r.apply(ctx, found)
+	if recordErr := r.record(ctx, err); err == nil {
+		err = recordErr
+	}
+	if err != nil {
 		return errors.New(err.Error()) // things may have changed by now, so it no longer counts as a refusal
 	}
 	return nil
+}
+
+// record stores how the run went, unless it had nothing to do.
+func (r *run) record(ctx context.Context, failure error) error {
+	if len(r.printer.steps) == 0 && failure == nil {
+		return nil
+	}
+	before, _, _ := lastRun.Load() // a damaged record is simply replaced
+	last := LastRun{Began: r.printer.began, Seconds: time.Since(r.printer.began).Seconds(), Steps: r.printer.steps,
+		Phases: slices.Compact(slices.Sorted(slices.Values(append(before.Phases, r.machine.Phases...))))}
+	if failure != nil {
+		last.Error = failure.Error()
+	}
+	return lastRun.Save(ctx, last)
 }
 
 // needsCluster is false for a run of the first two phases, and for a Salt minion.
@@ -134,7 +157,7 @@ func (r *run) vet(ctx context.Context) error {
 	}
 	var problems []error
 	if r.needsCluster() {
-		problems = append(problems, r.machine.CheckMasterName(ctx))
+		problems = append(problems, r.machine.CheckMasterName(ctx), cluster.CheckNotACopy(ctx, r.machine))
 	}
 	for _, phase := range r.Phases {
 		if phase.Vet != nil {

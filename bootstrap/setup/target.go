@@ -51,7 +51,7 @@ func loadTarget(sources config.Sources, setsUp bool) (*target, error) {
 		return nil, err
 	}
 	m := &machine.Machine{Settings: input.Settings, Input: input, InCluster: setsUp || before.InCluster, NICName: before.NICName,
-		Established: before.InCluster}
+		Established: before.InCluster, LastAddress: before.LastAddress, CloudIsSetting: input.Cloud != ""}
 	if m.IsMaster() && !m.PodRange.IsValid() {
 		m.PodRange = m.Cluster.NumberedRange(0)
 	}

@@ -2,9 +2,11 @@ package state
 
 import (
 	"log/slog"
+	"path/filepath"
 	"sync"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/host"
 )
 
 // Owned lists what bootstrap made on this machine.
@@ -40,19 +42,43 @@ func (l *Ledger) Owns(thing bootstrap.Thing) bool {
 	return l.things[thing]
 }
 
-// Record implements bootstrap.Ledger.
-func (l *Ledger) Record(thing bootstrap.Thing) error { return l.add(Ownership{Thing: thing}) }
+// Things lists all that is ours.
+func (l *Ledger) Things() (things []bootstrap.Thing) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for thing, owned := range l.things {
+		if owned {
+			things = append(things, thing)
+		}
+	}
+	return things
+}
+
+// Record implements bootstrap.Ledger. The folders that are missing on the way to a path are ours too.
+func (l *Ledger) Record(thing bootstrap.Thing) error {
+	lines := []Ownership{{Thing: thing}}
+	dir := filepath.Dir(thing.Name)
+	if thing.Kind == bootstrap.KindData {
+		dir = thing.Name
+	}
+	for ; filepath.IsAbs(dir) && !host.Exists(dir); dir = filepath.Dir(dir) {
+		lines = append(lines, Ownership{Thing: bootstrap.Thing{Kind: bootstrap.KindFolder, Name: dir}})
+	}
+	return l.add(lines...)
+}
 
 // Forget implements bootstrap.Ledger.
 func (l *Ledger) Forget(thing bootstrap.Thing) error { return l.add(Ownership{thing, true}) }
 
-func (l *Ledger) add(line Ownership) error {
-	if err := l.log.Append(line); err != nil {
+func (l *Ledger) add(lines ...Ownership) error {
+	if err := l.log.Append(lines...); err != nil {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.things[line.Thing] = !line.Ended
+	for _, line := range lines {
+		l.things[line.Thing] = !line.Ended
+	}
 	return nil
 }
 

@@ -35,9 +35,9 @@ func (l Log[T]) Read() (values []T, err error) {
 	return values, nil
 }
 
-// Append adds a value, durably.
-func (l Log[T]) Append(value T) error {
-	line, err := encodeLines(value)
+// Append adds values, durably.
+func (l Log[T]) Append(values ...T) error {
+	line, err := encodeLines(values...)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/cluster"
+	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/kube"
+	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/pki"
+	"bootstrap/bootstrap/setup"
+)
+
+// Token is `bootstrap token`.
+var Token = Command{
+	Name: "token", Argument: "[create | list | revoke ID]", Usage: "make a join token; on a master, also list and revoke them",
+	Help: "Anywhere but on a master it prints a fresh token, to give to the master and its nodes.\n" +
+		"On a master it makes one that the master accepts, and prints the command that joins with it.\n\n" +
+		"TOKEN=$(bootstrap token)\nbootstrap token --token-ttl 1h\nbootstrap token revoke abcdef",
+	MostArgs: 2, Settings: []string{"token-ttl"},
+	Run: runToken,
+}
+
+func runToken(ctx context.Context, call Call) error {
+	settings, err := call.Settings()
+	if err != nil {
+		return err
+	}
+	action := strings.Join(call.Args, " ")
+	if action == "" && !host.Exists(kube.SuperAdminConf) {
+		_, err := fmt.Fprintln(call.Stdout, cluster.NewToken().Reveal())
+		return err
+	}
+	m, err := loadMaster()
+	if err != nil {
+		return err
+	}
+	switch id, revoke := strings.CutPrefix(action, "revoke "); {
+	case revoke:
+		return cluster.RevokeToken(ctx, m, id)
+	case action == "list":
+		return cluster.ListTokens(ctx, m, call.Stdout)
+	case action != "" && action != "create":
+		return bootstrap.Refuse("expected create, list or revoke ID; see `bootstrap token --help`")
+	}
+	command, err := cluster.CreateToken(ctx, m, settings.TokenTTL)
+	if err == nil {
+		_, err = fmt.Fprintln(call.Stdout, command)
+	}
+	return err
+}
+
+func loadMaster() (*machine.Machine, error) {
+	if !host.Exists(kube.SuperAdminConf) {
+		return nil, bootstrap.Refuse("this machine is no master; run that on the master")
+	}
+	if err := setup.RequireRoot(); err != nil {
+		return nil, err
+	}
+	return machine.Load()
+}
+
+var serverFlag = Flag{Name: "server", Usage: "the `HOST` by which the master is reached from there (default: its address)"}
+
+// Kubeconfig is `bootstrap kubeconfig`.
+var Kubeconfig = Command{
+	Name: "kubeconfig", Usage: "print an administrator's kubeconfig, for use on another machine",
+	Help:  "bootstrap --api-names k8s.example.invalid\nbootstrap kubeconfig --server k8s.example.invalid >laptop.conf",
+	Flags: []Flag{serverFlag},
+	Run: func(_ context.Context, call Call) error {
+		m, err := loadMaster()
+		if err != nil {
+			return err
+		}
+		server := cmp.Or(strings.ToLower(call.Text(serverFlag)), m.PublicHost())
+		if !slices.Contains(m.APIHosts(), server) {
+			return bootstrap.Refuse("server: %s is not in the API's certificate; add it with `bootstrap --api-names %[1]s`", server)
+		}
+		text, err := pki.NewKubeconfig(machine.ServerURL(server), cluster.Admin)
+		_, writeErr := call.Stdout.Write(text)
+		return errors.Join(err, writeErr)
+	},
+}

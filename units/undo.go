@@ -1,0 +1,126 @@
+package units
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/kube"
+	"bootstrap/bootstrap/machine"
+	"bootstrap/bootstrap/state"
+)
+
+// Undo is the phase's part of a reset: it ends pods and services, and saves a master's data. The
+// ledger then says which files go.
+func Undo(m *machine.Machine) bootstrap.Resource {
+	// First what would put things back, and containerd only after the pods.
+	steps := []bootstrap.Resource{Removed(agent(m)), Removed(kubelet(m)), podsEnded(m), Removed(kubeProxy(m)), serviceRulesRemoved(m)}
+	for _, r := range slices.Backward(roleTable) {
+		if c := r.component(m); c.isService() && !slices.Contains([]string{"agent", "kubelet", "kube-proxy", "openvpn-client"}, r.name) {
+			steps = append(steps, Removed(c))
+		}
+	}
+	return bootstrap.Sequence(append(steps, dataSaved())...)
+}
+
+// onANode is a step for a machine whose kubelet is ours.
+func onANode(m *machine.Machine, id, summary string, do func(context.Context) error) bootstrap.Resource {
+	return bootstrap.Func(id, func(context.Context) (*bootstrap.Change, error) {
+		if !m.InCluster || !m.Is("kubelet", true) {
+			return nil, nil
+		}
+		return &bootstrap.Change{Summary: summary, Do: do}, nil
+	})
+}
+
+func podsEnded(m *machine.Machine) bootstrap.Resource {
+	return onANode(m, "pods", "end", func(ctx context.Context) error {
+		// containerd's way leaves least behind. If it is down, the processes are killed below.
+		for _, kind := range [][]string{{"tasks", "--force"}, {"containers"}} {
+			if ids, err := ctr(ctx, nil, kind[0], "list", "--quiet"); err == nil && ids != "" {
+				_, _ = ctr(ctx, nil, slices.Concat(kind[:1], []string{"delete"}, kind[1:], strings.Fields(ids))...)
+			}
+		}
+		if err := bootstrap.Retry(ctx, killPodProcesses); err != nil {
+			return err
+		}
+		if underSystemd() {
+			_ = job(ctx, "kubepods.slice", "stop", stopUnit) // there is none unless a kubelet ran
+		}
+		namespaces, err := filepath.Glob("/run/netns/cni-*")
+		for _, path := range namespaces {
+			_ = unix.Unmount(path, unix.MNT_DETACH) // if that fails, so does the removal
+			err = errors.Join(err, os.Remove(path))
+		}
+		return err
+	})
+}
+
+// killPodProcesses returns NotYet until there are none: the shims of Kubernetes' containers, and all in
+// the kubelet's cgroups.
+func killPodProcesses(context.Context) error {
+	own, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return err
+	}
+	insideAPod := strings.Contains(string(own), "kubepods") // then every process here has that in its path
+	processes, err := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range processes {
+		command, _ := os.ReadFile(dir + "/cmdline")
+		groups, _ := os.ReadFile(dir + "/cgroup")
+		isShim := strings.Contains(string(command), "containerd-shim-runc-v2\x00-namespace\x00k8s.io\x00")
+		if isShim || (!insideAPod && len(command) > 0 && podCgroup.Match(groups)) {
+			pid, _ := strconv.Atoi(filepath.Base(dir))
+			_ = unix.Kill(pid, unix.SIGKILL) // the next look tells
+			err = bootstrap.NotYetf("the process %d of a pod has not ended", pid)
+		}
+	}
+	return err
+}
+
+var podCgroup = regexp.MustCompile(`:/kubepods[./]`)
+
+// serviceRulesRemoved has kube-proxy remove its own rules, in either mode.
+func serviceRulesRemoved(m *machine.Machine) bootstrap.Resource {
+	return onANode(m, "kube-proxy's packet rules", "remove", func(ctx context.Context) error {
+		if _, err := os.Stat(inBin("kube-proxy")); err == nil {
+			// It also fails for each mode whose program is not installed, and which so left nothing.
+			_, _ = host.Command(ctx, "env", "PATH="+host.SystemPath, inBin("kube-proxy"), "--cleanup")
+		}
+		return nil
+	})
+}
+
+// dataSaved copies all that a master's cluster consists of.
+func dataSaved() bootstrap.Resource {
+	return bootstrap.Func("the cluster's data and keys", func(context.Context) (*bootstrap.Change, error) {
+		if !host.Exists(etcdData) || !host.Exists(state.Dir) {
+			return nil, nil
+		}
+		place := "/var/lib/bootstrap-saved-" + time.Now().UTC().Format("20060102-150405")
+		return &bootstrap.Change{Summary: "save in " + place, Do: func(context.Context) error {
+			err := host.MakeFolder(place, 0o700)
+			for _, dir := range []string{etcdData, kube.Dir, state.Dir} {
+				if err == nil && host.Exists(dir) {
+					err = os.CopyFS(place+dir, os.DirFS(dir))
+				}
+			}
+			if err != nil {
+				return fmt.Errorf("%w; nothing was deleted; make room, and run the reset again", errors.Join(err, os.RemoveAll(place)))
+			}
+			unix.Sync()
+			return nil
+		}}, nil
+	})
+}
