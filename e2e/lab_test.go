@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 	os.Setenv("LAB", cmp.Or(os.Getenv("LAB"), "test"))
 	for _, step := range [][]string{
 		{"make", "-C", "..", "build"}, {"../scripts/lab/prepare"},
-		{hostsScript, "down"}, {hostsScript, "share", "../bin/bootstrap", "../scripts/lab/first-pod"},
+		{hostsScript, "down"}, {hostsScript, "share", "../bin/bootstrap", "../scripts/lab/first-pod", "../scripts/lab/kubeadm-peer"},
 	} {
 		if out, err := exec.Command(step[0], step[1:]...).CombinedOutput(); err != nil {
 			fmt.Fprintf(os.Stderr, "%v: %v\n%s", step, err, out)
