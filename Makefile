@@ -1,16 +1,29 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # The property tests' seed. 0 picks one at random.
 SEED ?= 1
+PREFIX ?= /usr/local
+BINARY = bin/bootstrap
 
-.PHONY: build test demo bench lint
+.PHONY: build install dist test test-release demo bench lint
 
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X bootstrap/bootstrap.Version=$(VERSION)' -o bin/bootstrap .
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X bootstrap/bootstrap.Version=$(VERSION)' -o '$(BINARY)' .
+
+install: build
+	install -D bin/bootstrap '$(DESTDIR)$(PREFIX)/bin/bootstrap'
+	scripts/dist-completions '$(DESTDIR)$(PREFIX)/share'
+
+dist: build
+	scripts/dist '$(VERSION)' dist amd64 arm64
 
 # One package at a time: several start real API servers, and the lab wants the cores to itself.
 test: build
 	scripts/lab/prepare
 	RAPID_SEED=$(SEED) CGO_ENABLED=0 go test -trimpath -p 1 -count 1 -timeout 25m ./...
+
+# What takes too long to compile for every change: two whole releases, and vSphere's simulator.
+test-release: build
+	CGO_ENABLED=0 go test -trimpath -tags release -count 1 -timeout 40m -run '^TestRelease' ./e2e
 
 demo: build
 	scripts/lab/demo

@@ -9,6 +9,7 @@ import (
 	"bootstrap/bootstrap/cluster"
 	"bootstrap/bootstrap/grains"
 	"bootstrap/bootstrap/setup"
+	"bootstrap/bootstrap/userdata"
 	"bootstrap/network"
 	"bootstrap/units"
 )
@@ -21,15 +22,18 @@ var phases = []setup.Phase{
 }
 
 func main() {
-	os.Exit(cli.Main(cli.Phases(phases...),
+	root := cli.Phases(phases...)
+	commands := []cli.Command{
 		cli.Status(phases...),
 		cli.Reset(phases...),
 		cli.Token,
 		cli.Kubeconfig,
+		userdata.Command,
 		network.CheckCommand,
 		units.EnterCommand,
 		addons.Command,
 		units.BundleCommand(addons.CoreDNSImage),
 		cli.Agent(network.Keep, network.Enforce, network.Respond, cluster.Approve, units.Upkeep),
-	))
+	}
+	os.Exit(cli.Main(root, append(commands, cli.Completion(root, commands...))...))
 }
