@@ -21,7 +21,7 @@ test: build
 	scripts/lab/prepare
 	RAPID_SEED=$(SEED) CGO_ENABLED=0 go test -trimpath -p 1 -count 1 -timeout 25m ./...
 
-# What takes too long to compile for every change: two whole releases, and vSphere's simulator.
+# Too slow for every change: it builds two whole releases, one with an empty build cache.
 test-release: build
 	CGO_ENABLED=0 go test -trimpath -tags release -count 1 -timeout 40m -run '^TestRelease' ./e2e
 
