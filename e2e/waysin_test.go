@@ -105,6 +105,7 @@ func TestInstallScript(t *testing.T) {
 		{"a binary that differs from SHA256SUMS", trusting + "/tampered", 1, "nothing was installed", "", 2},
 		// These end in bootstrap's own refusal, which shows the argument that it got.
 		{"HTTPS", trusting + "/", 2, `"two words"`, "bootstrap", 2},
+		{"a proxy", pinned + " BOOTSTRAP_URL=http://far.invalid BOOTSTRAP_PROXY=" + plain.URL, 2, `"two words"`, "bootstrap", 1},
 		{"a flaky server", pinned + "/flaky", 2, `"two words"`, "bootstrap", 3},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -146,6 +147,12 @@ func TestUserDataRefusesMistakes(t *testing.T) {
 	} {
 		equal(t, workstation("bootstrap user-data "+args, large).exits(t, 2, says).stdout, "")
 	}
+}
+
+func TestUserDataLeavesOutThisComputersProxy(t *testing.T) {
+	const userData = "HTTPS_PROXY=http://local.invalid no_proxy=local.invalid bootstrap user-data --url /release"
+	lacks(t, workstation(userData).ok(t), "local.invalid")
+	contains(t, workstation("BOOTSTRAP_PROXY=http://site.invalid "+userData).ok(t), "BOOTSTRAP_PROXY='http://site.invalid'")
 }
 
 // cloudInitInLab names one datasource, so that cloud-init tries no other. Its detector is a shell script

@@ -49,6 +49,8 @@
   digests=$(printf %s "${BOOTSTRAP_SHA256:-}" | tr 'A-Z,\r' 'a-z  ')
   protocols='=https'
   [ -z "$digests" ] || protocols='=https,http'
+  [ -z "${BOOTSTRAP_PROXY:-}" ] || export https_proxy="$BOOTSTRAP_PROXY" http_proxy="$BOOTSTRAP_PROXY"
+  [ -z "${BOOTSTRAP_NO_PROXY:-}" ] || export no_proxy="$BOOTSTRAP_NO_PROXY"
   case $base in
   /* | https://*) ;;
   http://*) [ -n "$digests" ] || fail 2 "plain HTTP needs a pinned digest; use HTTPS, or set BOOTSTRAP_SHA256" ;;

@@ -61,7 +61,7 @@ func settingsTable() string {
 		}{
 			{setting.Form == List, "list"}, {setting.Form == Switch, "switch"},
 			{setting.Shared, "cluster"}, {setting.Inherited, "inherited"},
-			{setting.OldEnv != "", "also `$" + setting.OldEnv + "`"},
+			{len(setting.OtherEnv) > 0, "also `$" + strings.Join(setting.OtherEnv, "`, `$") + "`"},
 			{setting.Name == fileSetting, "not in the file"},
 		} {
 			if note.applies {

@@ -96,7 +96,9 @@ func settings(call cli.Call) (payload, error) {
 	if file != "" {
 		load = config.Load
 	}
-	loaded, err := load(call.Sources())
+	sources := call.Sources()
+	sources.LookupEnv = lookupUnlessLocalProxy
+	loaded, err := load(sources)
 	if err != nil {
 		return p, err
 	}
@@ -121,6 +123,15 @@ func settings(call cli.Call) (payload, error) {
 		}
 	}
 	return p, nil
+}
+
+// lookupUnlessLocalProxy hides HTTPS_PROXY and its like. They are about this computer's network, and may
+// hold the user's password.
+func lookupUnlessLocalProxy(name string) (string, bool) {
+	if !strings.HasPrefix(name, config.EnvName("")) && strings.HasSuffix(strings.ToLower(name), "_proxy") {
+		return "", false
+	}
+	return os.LookupEnv(name)
 }
 
 // configText refuses a pipe, which validation has emptied by now.
