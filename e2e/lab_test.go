@@ -29,7 +29,7 @@ const (
 
 func TestMain(m *testing.M) {
 	serveIfAsked()
-	os.Setenv("LAB", cmp.Or(os.Getenv("LAB"), "test"))
+	_ = os.Setenv("LAB", cmp.Or(os.Getenv("LAB"), "test")) // the name is valid
 	for _, step := range [][]string{
 		{"make", "-C", "..", "build"}, {"../scripts/lab/prepare"},
 		{hostsScript, "down"}, {hostsScript, "share", "../bin/bootstrap", "../scripts/lab/first-pod", "../scripts/lab/kubeadm-peer"},
@@ -75,7 +75,7 @@ func lab(args ...string) result {
 func (r result) ok(t *testing.T) string {
 	t.Helper()
 	if r.code != 0 {
-		t.Fatal(r)
+		t.Fatal(r, agentLogs())
 	}
 	return strings.TrimSpace(r.stdout)
 }
@@ -84,7 +84,7 @@ func (r result) ok(t *testing.T) string {
 func (r result) exits(t *testing.T, code int, texts ...string) result {
 	t.Helper()
 	if r.code != code {
-		t.Fatalf("want exit %d: %s", code, r)
+		t.Fatalf("want exit %d: %s%s", code, r, agentLogs())
 	}
 	contains(t, r.stdout+r.stderr, texts...)
 	return r
@@ -123,10 +123,26 @@ type host struct {
 	env string
 }
 
+// booted holds the names of the hosts that tests have now.
+var booted sync.Map
+
+// agentLogs is for a failure's message: most that goes wrong with nobody logged in shows there.
+func agentLogs() (text string) {
+	for name := range booted.Range {
+		log := lab("run", fmt.Sprint(name), "journalctl", "--boot", "--unit=bootstrap-agent", "--lines=15", "--output=short-monotonic", "--no-hostname")
+		text += fmt.Sprintf("\nthe agent on %s:\n%s", name, log.stdout)
+	}
+	return text
+}
+
 // boot starts a blank host, which is removed when the test ends.
 func boot(t *testing.T, name string, number int, image ...string) host {
 	t.Helper()
-	t.Cleanup(func() { lab("remove", name) })
+	booted.Store(name, true)
+	t.Cleanup(func() {
+		booted.Delete(name)
+		lab("remove", name)
+	})
 	lab(append([]string{"up", name, fmt.Sprint(number)}, image...)...).ok(t)
 	return host{name: name, number: number}
 }

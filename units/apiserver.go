@@ -41,6 +41,9 @@ func apiserver(m *machine.Machine) Component {
 	c.flag("service-cluster-ip-range", m.Cluster.ServiceRange.String())
 	c.flag("allow-privileged", "true")
 	c.flag("profiling", "false")
+	// Or it would wait a minute for open watches whenever it is stopped.
+	c.flag("shutdown-watch-termination-grace-period", "1s")
+	c.flag("shutdown-send-retry-after", "true")
 	c.pairFlags("tls-cert-file", "tls-private-key-file", clusterPair("apiserver", pki.Subject{Name: "kube-apiserver", Hosts: m.APIHosts()}))
 
 	c.flag("authorization-mode", "Node,RBAC")
