@@ -16,9 +16,11 @@ import (
 
 // The ConfigMaps that `kubeadm join` reads.
 const (
-	kubeadmConfig    = "kubeadm-config"
-	kubeadmKey       = "ClusterConfiguration"
-	kubeletConfig    = "kubelet-config"
+	kubeadmConfig = "kubeadm-config"
+	kubeadmKey    = "ClusterConfiguration"
+	kubeletConfig = "kubelet-config"
+	// oursKey tells our kubeadm-config from kubeadm's own.
+	oursKey          = "bootstrap"
 	systemConfigMaps = "/api/v1/namespaces/kube-system/configmaps/"
 )
 
@@ -29,7 +31,7 @@ func forKubeadm(m *machine.Machine) bootstrap.Resource {
 		if err != nil {
 			return "", nil, err
 		}
-		return checkConfigMap(ctx, client, systemConfigMaps+kubeadmConfig, kubeadmConfig, map[string]string{kubeadmKey: fmt.Sprintf(
+		return checkConfigMap(ctx, client, systemConfigMaps+kubeadmConfig, kubeadmConfig, map[string]string{oursKey: "true", kubeadmKey: fmt.Sprintf(
 			`apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: %q
@@ -66,6 +68,9 @@ func readKubeadmSettings(ctx context.Context, client *kube.Client, known config.
 	found, err := kube.Get[kube.ConfigMap](ctx, client, systemConfigMaps+kubeadmConfig)
 	if err != nil {
 		return known, err
+	}
+	if found.Data[oursKey] != "" { // an API server that has just started forbids all for a moment
+		return known, bootstrap.NotYetf("the master is still starting")
 	}
 	var theirs struct {
 		Networking struct {
