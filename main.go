@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"bootstrap/addons"
+	"bootstrap/bootstrap/backup"
 	"bootstrap/bootstrap/cli"
 	"bootstrap/bootstrap/cluster"
 	"bootstrap/bootstrap/grains"
@@ -17,7 +18,7 @@ import (
 var phases = []setup.Phase{
 	{Name: "grains", Plan: grains.Plan, Undo: grains.Undo},
 	{Name: "network", Plan: network.Plan, Vet: network.Vet, Proof: network.Proof, Status: network.Status, Undo: network.Undo, Lock: network.Lock},
-	{Name: "units", Plan: units.Plan, Vet: units.Vet, Describe: units.Describe, Status: units.Status, Undo: units.Undo, NeedsCluster: true},
+	{Name: "units", Plan: units.Plan, Vet: units.Vet, Describe: units.Describe, Status: units.Status, Undo: units.Undo, Retreat: units.Retreat, NeedsCluster: true},
 	{Name: "addons", Plan: addons.Plan, Vet: addons.Vet, Status: addons.Report, Undo: addons.Undo, NeedsCluster: true},
 }
 
@@ -26,6 +27,8 @@ func main() {
 	commands := []cli.Command{
 		cli.Status(phases...),
 		cli.Reset(phases...),
+		cli.Backup,
+		cli.Restore(phases...),
 		cli.Token,
 		cli.Kubeconfig,
 		userdata.Command,
@@ -33,7 +36,7 @@ func main() {
 		units.EnterCommand,
 		addons.Command,
 		units.BundleCommand(addons.CoreDNSImage),
-		cli.Agent(network.Keep, network.Enforce, network.Respond, cluster.Approve, units.Upkeep),
+		cli.Agent(network.Keep, network.Enforce, network.Respond, cluster.Relay, cluster.Approve, units.Upkeep(addons.Service), backup.Keep),
 	}
 	os.Exit(cli.Main(root, append(commands, cli.Completion(root, commands...))...))
 }

@@ -92,6 +92,7 @@ var errBeingDeleted = bootstrap.NotYetf("it is being deleted, and is created aga
 func (m *manager) remember(t *task, k *kind, live liveObject) {
 	t.inSync, t.pauses, t.goneSince = true, nil, time.Time{}
 	e := entry{Key: t.key, Version: k.resource.Version, Resource: k.resource.Resource, BuiltIn: t.want.file.builtIn, Keep: t.want.ensureExists}
+	e.Masters = m.record.entries[t.key].Masters.with(m.Master)
 	if !e.Keep {
 		e.Fields, e.Digest = live.fields, live.digest
 	}

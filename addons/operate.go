@@ -25,6 +25,9 @@ func Report(_ context.Context, m *machine.Machine) []setup.Section {
 	if err != nil {
 		section.Items = append(section.Items, setup.Judge(service, err, "run `bootstrap`, and "+next))
 	}
+	if status.Acting != "" {
+		return []setup.Section{{Name: "addons", Items: []setup.Item{{Name: "standing by", Detail: "while " + status.Acting + " applies its folder"}}}}
+	}
 	all, objects := setup.Item{Name: "applied"}, 0
 	for _, file := range status.Files {
 		item := setup.Item{Name: file.Name, Detail: describe(file.State, file.Reason), Parts: objectItems(file.Objects)}

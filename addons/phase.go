@@ -3,6 +3,7 @@ package addons
 import (
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 
 	"bootstrap/bootstrap"
@@ -14,7 +15,7 @@ import (
 )
 
 // DefaultDir is the folder that the service manages.
-const DefaultDir = kube.Dir + "/addons"
+const DefaultDir = kube.AddonsDir
 
 const service = "kube-addons"
 
@@ -31,19 +32,24 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 	if !m.IsMaster() {
 		return bootstrap.Sequence()
 	}
+	return units.Service(m, Service(m))
+}
+
+// Service is kube-addons.
+func Service(m *machine.Machine) units.Component {
 	c := units.Component{
 		Name: service, Description: "Kubernetes addon manager",
 		Command: "addons",
 		Flags: []string{"--service", "--kubeconfig=" + kube.SuperAdminConf,
 			"--service-range=" + m.Cluster.ServiceRange.String(), "--dns-domain=" + m.Cluster.DNSDomain,
-			"--disable-addons=" + strings.Join(m.DisableAddons, ",")},
-		Notifies: true, RotatesLog: true,
+			"--disable-addons=" + strings.Join(m.DisableAddons, ","), "--node-name=" + m.NodeName, "--take-turns=" + strconv.FormatBool(m.Shares)},
+		NeedsMaster: true, Notifies: true, RotatesLog: true,
 		After: []string{"apiserver"},
 	}
 	if !host.Exists(DefaultDir) { // the user's own folder keeps its mode; ours is closed, as manifests can hold Secrets
 		c.Files = append(c.Files, host.Folder{Path: DefaultDir, Mode: 0o700})
 	}
-	return units.Service(m, c)
+	return c
 }
 
 // builtIn is the built-in addons that are switched on.

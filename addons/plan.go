@@ -86,8 +86,8 @@ func (m *manager) replan(ctx context.Context) {
 	m.followKinds(ctx, files)
 	m.plan = plan{wishes: gather(files, m.kinds)}
 	var gone []objectKey
-	for key := range m.record.entries {
-		if m.plan.wanted[key] == nil {
+	for key, e := range m.record.entries {
+		if m.plan.wanted[key] == nil && !m.isOthers(e) {
 			gone = append(gone, key)
 		}
 	}

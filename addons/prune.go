@@ -30,6 +30,11 @@ func (m *manager) prune(ctx context.Context, t *task, othersFirst bool) {
 		t.outcome = outcome{LeftOver, "pruning is on hold: " + t.hold}
 	case !m.graceIsOver(t):
 		t.outcome = outcome{LeftOver, "it has left the folder; the grace period is " + m.PruneGrace.String()}
+	case m.keptBy(e) != "":
+		m.log.Info("not pruned", t.subject().attrs("the folder of the master "+m.keptBy(e)+" has it")...)
+		e.Masters = e.Masters.without(m.Master)
+		m.record.set(e)
+		t.outcome, m.stale = outcome{}, true
 	case e.Keep:
 		m.log.Info("no longer managed", t.subject().attrs("its mode is EnsureExists")...)
 		m.drop(t)

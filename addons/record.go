@@ -34,11 +34,12 @@ type entry struct {
 	Key      objectKey
 	Version  string
 	Resource string
-	Fields   string `json:",omitempty"` // liveObject.fields right after the apply
-	Digest   string `json:",omitempty"`
-	RanFor   string `json:",omitempty"` // of a Job: the digest of its file
-	BuiltIn  bool   `json:",omitempty"`
-	Keep     bool   `json:",omitempty"` // its mode is EnsureExists
+	Fields   string  `json:",omitempty"` // liveObject.fields right after the apply
+	Digest   string  `json:",omitempty"`
+	RanFor   string  `json:",omitempty"` // of a Job: the digest of its file
+	BuiltIn  bool    `json:",omitempty"`
+	Keep     bool    `json:",omitempty"` // its mode is EnsureExists
+	Masters  masters `json:",omitempty"` // whose folders have it
 }
 
 func (e entry) resource() schema.GroupVersionResource {

@@ -39,6 +39,9 @@ type Options struct {
 	Once, DryRun bool
 	// Service is set for the kube-addons service.
 	Service bool
+	// Master is the name of the service's machine, and TakeTurns says that there are others.
+	Master    string
+	TakeTurns bool
 	// BuiltIn are the built-in addons that are switched on. Only the service gets them.
 	BuiltIn []Manifest
 	// PruneGrace is how long an object must be gone from the folder. A single pass does not wait for it.
@@ -71,6 +74,13 @@ func Run(ctx context.Context, o Options) error {
 		defer os.Remove(string(statusFile))
 		o.Output = logFile
 	}
+	if o.Service && o.TakeTurns {
+		return takeTurns(ctx, o)
+	}
+	return keepManaging(ctx, o)
+}
+
+func keepManaging(ctx context.Context, o Options) error {
 	// Each round has a fresh connection, because the certificate in a kubeconfig gets renewed.
 	for {
 		m, err := newManager(o)
@@ -172,7 +182,7 @@ func (m *manager) work(ctx context.Context) {
 	m.run(ctx)
 	stop()
 	m.background.Wait()
-	if m.mustSave() {
+	if m.mustSave() && !m.TakeTurns { // else the record may be another master's by now
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveTimeout)
 		defer cancel()
 		m.record.saveErr = m.cluster.writeRecord(ctx, m.record.owner, m.record.stored())

@@ -24,6 +24,8 @@ const (
 // Status is the state of everything that the service manages.
 type Status struct {
 	Folder string `json:"folder"`
+	// Acting names the other master whose service acts, with its own folder, while this one stands by.
+	Acting string `json:"acting,omitempty"`
 	// Problem is a fault that concerns no single file: the folder or the record is out of reach.
 	Problem string `json:"problem,omitempty"`
 	// PruneHold says why objects that left the folder are not deleted at present.

@@ -16,14 +16,14 @@ import (
 // proofPatience is how long both agents, and OpenVPN, get to connect a new node.
 const proofPatience = 15 * time.Second
 
-// Proof keeps a node's run from succeeding while it cannot reach the master's pod range. At its join it
+// Proof keeps a node's run from succeeding while it can reach no master's pod range. At its join it
 // also tries the other nodes, but only reports those: one that is dead must not fail a join.
 func Proof(m *machine.Machine) bootstrap.Resource {
-	if m.IsMaster() || m.Way() == config.NoNetwork {
+	if m.Founds() || m.Way() == config.NoNetwork {
 		return bootstrap.Sequence()
 	}
 	master := bootstrap.Func("the master's pod range answers", func(ctx context.Context) (*bootstrap.Change, error) {
-		peers, err := listPeers(ctx, m, kube.Nodes+"?labelSelector="+cluster.ControlPlane)
+		peers, err := listPeers(ctx, m, cluster.MasterNodes)
 		if err != nil {
 			return nil, err
 		}
@@ -51,16 +51,19 @@ func Proof(m *machine.Machine) bootstrap.Resource {
 	}))
 }
 
-func (l layout) firstFailure(ctx context.Context) (trial, bool) {
+// firstFailure finds none if any of the peers answers: the others are masters that are down.
+func (l layout) firstFailure(ctx context.Context) (first trial, failed bool) {
 	for _, peer := range l.peers {
 		if l.wayTo(peer) == config.NoNetwork {
 			continue
 		}
-		if t := l.try(ctx, peer); !t.passed() {
-			return t, true
+		if t := l.try(ctx, peer); t.passed() {
+			return trial{}, false
+		} else if !failed {
+			first, failed = t, true
 		}
 	}
-	return trial{}, false
+	return first, failed
 }
 
 func (l layout) awaitPeers(ctx context.Context) error {

@@ -16,8 +16,8 @@ func agent(m *machine.Machine) Component {
 	}
 	// It enforces policies and answers checks for one range, and only on a network of ours.
 	c.Reads = append(c.Reads, machine.CNIFile)
-	if !m.IsMaster() {
-		c.Reads = append(c.Reads, kube.KubeletConf) // it changes with the master's address
+	if workers(m) {
+		c.Ports = []int{kube.Port} // its relay to the masters
 	}
 	return c
 }

@@ -10,6 +10,7 @@ import (
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cluster"
+	"bootstrap/bootstrap/etcd"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/bootstrap/pki"
@@ -17,7 +18,6 @@ import (
 )
 
 const (
-	encryptionConfig        = kube.PKIDir + "/encryption.yaml"
 	serviceAccountPublicKey = kube.PKIDir + "/sa.pub"
 	frontProxyClient        = "front-proxy-client"
 )
@@ -26,15 +26,15 @@ func apiserver(m *machine.Machine) Component {
 	c := Component{
 		Name: "apiserver", Description: "Kubernetes API server",
 		Programs:    []artifact.Program{program(artifact.Kubernetes, "kube-apiserver", "apiserver")},
-		NeedsMaster: true, OwnUser: true, Notifies: true,
+		NeedsMaster: true, OwnUser: true, Notifies: true, WritesClusterData: true,
 		After:   []string{"etcd"},
 		Ports:   []int{kube.Port},
 		Healthy: func(ctx context.Context) error { return apiIsReady(ctx, m) },
 		Then:    []bootstrap.Resource{cluster.Publish(m)},
 	}
 	c.Files = []bootstrap.Resource{
-		pki.Secret(encryptionConfig, c.Name, newEncryptionConfig),
-		pki.Derived(serviceAccountPublicKey, 0o644, "", serviceAccountKey, pki.EncodePublicKey),
+		pki.Secret(pki.EncryptionConfig, c.Name, newEncryptionConfig),
+		pki.Derived(serviceAccountPublicKey, 0o644, "", pki.ServiceAccountKey, pki.EncodePublicKey),
 	}
 	c.flag("advertise-address", m.Address().String())
 	c.flag("secure-port", strconv.Itoa(kube.Port))
@@ -52,25 +52,25 @@ func apiserver(m *machine.Machine) Component {
 	c.fileFlag("client-ca-file", kube.CACert)
 	c.flag("service-account-issuer", "https://kubernetes.default.svc."+m.Cluster.DNSDomain)
 	c.fileFlag("service-account-key-file", serviceAccountPublicKey)
-	c.fileFlag("service-account-signing-key-file", serviceAccountKey)
+	c.fileFlag("service-account-signing-key-file", pki.ServiceAccountKey)
 
-	c.flag("etcd-servers", etcdClientURL)
-	c.fileFlag("etcd-cafile", etcdCA.Cert())
+	c.flag("etcd-servers", etcd.ClientURL(etcd.Loopback))
+	c.fileFlag("etcd-cafile", pki.EtcdCA.Cert())
 	c.pairFlags("etcd-certfile", "etcd-keyfile",
-		pki.Pair{Path: kube.PKIDir + "/apiserver-etcd-client", CA: etcdCA, Subject: pki.Subject{Name: "kube-apiserver-etcd-client"}})
-	c.fileFlag("encryption-provider-config", encryptionConfig)
+		pki.Pair{Path: kube.PKIDir + "/apiserver-etcd-client", CA: pki.EtcdCA, Subject: pki.Subject{Name: "kube-apiserver-etcd-client"}})
+	c.fileFlag("encryption-provider-config", pki.EncryptionConfig)
 
 	c.flag("kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname")
 	c.fileFlag("kubelet-certificate-authority", kube.CACert)
 	c.pairFlags("kubelet-client-certificate", "kubelet-client-key", clusterPair("apiserver-kubelet-client", pki.Subject{Name: cluster.KubeletClient}))
 
-	c.fileFlag("requestheader-client-ca-file", frontProxyCA.Cert())
+	c.fileFlag("requestheader-client-ca-file", pki.FrontProxyCA.Cert())
 	c.flag("requestheader-allowed-names", frontProxyClient)
 	c.flag("requestheader-username-headers", "X-Remote-User")
 	c.flag("requestheader-group-headers", "X-Remote-Group")
 	c.flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
 	c.pairFlags("proxy-client-cert-file", "proxy-client-key-file",
-		pki.Pair{Path: kube.PKIDir + "/" + frontProxyClient, CA: frontProxyCA, Subject: pki.Subject{Name: frontProxyClient}})
+		pki.Pair{Path: kube.PKIDir + "/" + frontProxyClient, CA: pki.FrontProxyCA, Subject: pki.Subject{Name: frontProxyClient}})
 	return c
 }
 

@@ -33,7 +33,7 @@ func BundleCommand(images ...string) cli.Command {
 			source := artifact.Open(options)
 			defer source.Close()
 			ctx = bootstrap.WithProgress(ctx, func(detail string) { fmt.Fprintln(call.Stderr, detail) })
-			pins, err := source.Bundle(ctx, call.Args[0], everyProgram(settings, source), append(images, pauseImage))
+			pins, err := source.Bundle(ctx, call.Args[0], everyProgram(ctx, settings, source), append(images, pauseImage))
 			if err != nil {
 				return err
 			}
@@ -44,14 +44,18 @@ func BundleCommand(images ...string) cli.Command {
 }
 
 // everyProgram is what a machine with all roles would install.
-func everyProgram(settings *config.Loaded, source *artifact.Source) []artifact.Program {
+func everyProgram(ctx context.Context, settings *config.Loaded, source *artifact.Source) []artifact.Program {
 	m := &machine.Machine{Settings: settings.Settings, Input: settings, InCluster: true}
 	m.Roles = config.Roles{config.Master, config.Pool}
 	programs := programsOf(m, source)
-	if settings.Artifacts == "" { // tools that people want on a machine with no internet; a folder need not have them
-		kubeadm, etcdctl, etcdutl := program(artifact.Kubernetes, "kubeadm"), program(artifact.Etcd, "etcdctl"), program(artifact.Etcd, "etcdutl")
-		kubeadm.Version, etcdctl.Version, etcdutl.Version = m.KubernetesVersion, m.Components["etcd"].Version, m.Components["etcd"].Version
-		programs = append(programs, kubeadm, etcdctl, etcdutl)
+	// A restore needs etcdutl, and people want the other two on a machine with no internet. A folder need not have them.
+	kubeadm, etcdctl := program(artifact.Kubernetes, "kubeadm"), program(artifact.Etcd, "etcdctl")
+	kubeadm.Version, etcdctl.Version = m.KubernetesVersion, m.Components["etcd"].Version
+	if settings.Artifacts == "" {
+		programs = append(programs, kubeadm, etcdctl)
+	}
+	if _, err := source.Version(ctx, etcdutl(m)); err == nil {
+		programs = append(programs, etcdutl(m))
 	}
 	return programs
 }

@@ -49,6 +49,8 @@ type Component struct {
 	Notifies bool
 	// HoldsContainers says that stopping it must leave its children running.
 	HoldsContainers bool
+	// WritesClusterData says that an older version may not read what it stores.
+	WritesClusterData bool
 	// RotatesLog says that it keeps its log in /var/log small by itself.
 	RotatesLog bool
 	// After names the components that are set up before it, if this machine has them.
@@ -65,6 +67,8 @@ type Component struct {
 	// Reads lists the files that it reads once: it restarts when one of them changes.
 	Reads []string
 
+	// Before is applied once all else is in place, just before the service starts. It may change the flags.
+	Before []bootstrap.Resource
 	// Healthy returns NotYet until the service works. Without it, running is enough.
 	Healthy func(ctx context.Context) error
 	// Then is applied once the service is healthy, and before those that come After it start.

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
 )
@@ -52,15 +50,9 @@ func vetClock(now time.Time) error {
 const leastFree = 1 << 30
 
 func vetDisk(path string) error {
-	for !host.Exists(path) {
-		path = filepath.Dir(path)
-	}
-	var disk unix.Statfs_t
-	if err := unix.Statfs(path, &disk); err != nil {
-		return err
-	}
-	if free := disk.Bavail * uint64(disk.Bsize); free < leastFree { //nolint:gosec // a block size is positive
+	free, err := host.FreeSpace(path)
+	if err == nil && free < leastFree {
 		return fmt.Errorf("the disk of %s has %d MiB free, and a node needs %d; make room", path, free>>20, leastFree>>20)
 	}
-	return nil
+	return err
 }

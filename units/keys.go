@@ -8,28 +8,19 @@ import (
 	"bootstrap/bootstrap/pki"
 )
 
-// A CA for each kind of trust: a node's certificate opens neither etcd nor the aggregation layer.
-var (
-	etcdCA       = pki.Authority{Path: kube.PKIDir + "/etcd/ca", Name: "etcd-ca"}
-	frontProxyCA = pki.Authority{Path: kube.PKIDir + "/front-proxy-ca", Name: "front-proxy-ca"}
-)
-
-// serviceAccountKey signs the tokens of pods.
-const serviceAccountKey = kube.PKIDir + "/sa.key"
-
 // clusterKeys is the keys and kubeconfigs that belong to no single component.
 func clusterKeys(m *machine.Machine) []bootstrap.Resource {
 	if !m.InCluster {
 		return nil
 	}
-	nodeConf := pki.KubeconfigFor(kube.KubeletConf, m.Server(), kube.NodeCredential)
+	nodeConf := pki.KubeconfigFor(kube.KubeletConf, machine.LocalServer, kube.NodeCredential)
 	if !m.IsMaster() {
 		return []bootstrap.Resource{nodeConf}
 	}
 	return []bootstrap.Resource{
-		bootstrap.Parallel(pki.ClusterCA.Resource(), etcdCA.Resource(), frontProxyCA.Resource(), pki.Key(serviceAccountKey, "apiserver")),
+		bootstrap.Parallel(pki.ClusterCA.Resource(), pki.EtcdCA.Resource(), pki.FrontProxyCA.Resource(), pki.Key(pki.ServiceAccountKey, "apiserver")),
 		bootstrap.Parallel(masterCredentials(m)...),
-		pki.KubeconfigFor(kube.SuperAdminConf, m.Server(), kube.SuperAdminCredential),
+		pki.KubeconfigFor(kube.SuperAdminConf, machine.LocalServer, kube.SuperAdminCredential),
 		nodeConf,
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/backup"
 	"bootstrap/bootstrap/cluster"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
@@ -14,7 +15,7 @@ import (
 func Plan(m *machine.Machine) bootstrap.Resource {
 	components := componentsOf(m)
 	var services []Component
-	var claims, users, definitions, chains []bootstrap.Resource
+	var claims, users, definitions, installs, chains []bootstrap.Resource
 	for _, c := range components {
 		if c.OwnUser {
 			users = append(users, host.SystemUser{Name: c.Name, Home: c.home()}, host.Data(c.home()), host.Folder{Path: c.home(), Mode: 0o700, Owner: c.Name})
@@ -37,10 +38,15 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 				earlier = append(earlier, chain)
 			}
 		}
+		installed := bootstrap.Shared(programs(m, c))
+		installs = append(installs, installed)
 		files := bootstrap.Sequence(keys, bootstrap.Sequence(c.Files...), bootstrap.Sequence(c.Certificates...))
-		steps := []bootstrap.Resource{bootstrap.Parallel(earlier...), programs(m, c), files}
+		steps := []bootstrap.Resource{bootstrap.Parallel(earlier...), installed, files}
 		if c.isService() { // it is installed while those before it start
-			steps = []bootstrap.Resource{bootstrap.Parallel(append(steps, loaded)...), run(c)}
+			steps = []bootstrap.Resource{bootstrap.Parallel(append(steps, loaded)...), before(m, c), run(c)}
+		}
+		if c.WritesClusterData {
+			c.Then = append(c.Then, servedRecorded(c))
 		}
 		done[c.Name] = bootstrap.Shared(bootstrap.Sequence(steps...), bootstrap.Parallel(c.Then...))
 		chains = append(chains, done[c.Name])
@@ -51,16 +57,32 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 	if workers(m) {
 		chains = append(chains, cluster.OwnNode(m))
 	}
-	plan := append(claims, bootstrap.Parallel(chains...)) // first, while the folders are still empty
+	plan := claims                                    // first, while the folders are still empty
+	if m.IsMaster() && host.Exists(backup.Snapshot) { // before etcd has a unit that could start it empty
+		plan = append(plan, keys, etcdRestored(m))
+	}
+	if m.Established {
+		plan = append(plan, upgradeBegun(m, components, installs))
+	}
+	plan = append(plan, bootstrap.Parallel(chains...))
 	if done["kubelet"] != nil {
 		plan = append(plan, cluster.NodeReady(m))
 	}
-	return bootstrap.Sequence(plan...)
+	return bootstrap.Sequence(append(plan, upgradeEnded())...)
+}
+
+func before(m *machine.Machine, c Component) bootstrap.Resource {
+	if len(c.Before) == 0 {
+		return bootstrap.Sequence()
+	}
+	return bootstrap.Sequence(bootstrap.Sequence(c.Before...), bootstrap.Later("service "+c.Name, func(context.Context) ([]bootstrap.Resource, error) {
+		return []bootstrap.Resource{definitionFiles(componentNamed(m, c.Name))}, nil
+	}))
 }
 
 // Service is one more component, for a later phase.
 func Service(m *machine.Machine, c Component) bootstrap.Resource {
-	return bootstrap.Sequence(programs(m, c), bootstrap.Sequence(c.Files...), definitionFiles(c), system().load([]Component{c}), run(c))
+	return bootstrap.Sequence(programs(m, c), bootstrap.Sequence(c.Files...), definitionFiles(c), system().load([]Component{c}), run(c), noUnusedPrograms())
 }
 
 func programs(m *machine.Machine, c Component) bootstrap.Resource {

@@ -23,7 +23,7 @@ type row struct {
 var roleTable = []row{
 	{"base", everyone, base},
 
-	{"etcd", masters, etcd},
+	{"etcd", masters, etcdServer},
 	{"apiserver", masters, apiserver},
 	{"controller-manager", masters, controllerManager},
 	{"scheduler", masters, scheduler},
@@ -104,6 +104,11 @@ func componentsOf(m *machine.Machine) (components []Component) {
 		}
 	}
 	return components
+}
+
+// componentNamed is the component of a row, whether the machine has it or not.
+func componentNamed(m *machine.Machine, name string) Component {
+	return roleTable[slices.IndexFunc(roleTable, func(r row) bool { return r.name == name })].describe(m)
 }
 
 // servicesNotOn lists the services that it does not run.

@@ -54,6 +54,9 @@ func service(c Component, mustRun bool) bootstrap.Resource {
 			summary = "restart: " + firstChanged(before, now) + " changed"
 		}
 		return &bootstrap.Change{Summary: summary, Do: func(ctx context.Context) error {
+			if err := removeFiles(string(c.startedWith())); err != nil { // if it fails, nobody knows what runs
+				return err
+			}
 			if err := system().restart(ctx, c.Name); err != nil {
 				return withLog(ctx, c, err)
 			}
@@ -101,6 +104,11 @@ func healthy(c Component) bootstrap.Resource {
 }
 
 func awaitHealth(ctx context.Context, c Component) error {
+	if upgrading() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, upgradePatience, fmt.Errorf("not after %s", upgradePatience))
+		defer cancel()
+	}
 	before, err := system().crashes(ctx, c.Name)
 	if err != nil {
 		return err

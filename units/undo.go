@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/etcd"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
@@ -105,13 +106,13 @@ func serviceRulesRemoved(m *machine.Machine) bootstrap.Resource {
 // dataSaved copies all that a master's cluster consists of.
 func dataSaved() bootstrap.Resource {
 	return bootstrap.Func("the cluster's data and keys", func(context.Context) (*bootstrap.Change, error) {
-		if !host.Exists(etcdData) || !host.Exists(state.Dir) {
+		if !host.Exists(etcd.Data) || !host.Exists(state.Dir) {
 			return nil, nil
 		}
 		place := "/var/lib/bootstrap-saved-" + time.Now().UTC().Format("20060102-150405")
 		return &bootstrap.Change{Summary: "save in " + place, Do: func(context.Context) error {
 			err := host.MakeFolder(place, 0o700)
-			for _, dir := range []string{etcdData, kube.Dir, state.Dir} {
+			for _, dir := range []string{etcd.Data, kube.Dir, state.Dir} {
 				if err == nil && host.Exists(dir) {
 					err = os.CopyFS(place+dir, os.DirFS(dir))
 				}

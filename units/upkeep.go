@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/cli"
 	"bootstrap/bootstrap/cluster"
+	"bootstrap/bootstrap/etcd"
 	"bootstrap/bootstrap/grains"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
@@ -24,9 +26,13 @@ const (
 	upkeepTimeout = 5 * time.Minute
 )
 
-// Upkeep is the agent's duty to renew certificates, to follow a change of the machine's address, and to
-// restart the services that are affected.
-func Upkeep(ctx context.Context, m *machine.Machine, ready func()) error {
+// Upkeep is the agent's duty to renew certificates, to follow a change of the machine's address or of the
+// set of masters, and to restart the services that are affected. later describes the services of later phases.
+func Upkeep(later ...func(*machine.Machine) Component) cli.Duty {
+	return func(ctx context.Context, m *machine.Machine, ready func()) error { return keepUp(ctx, m, ready, later) }
+}
+
+func keepUp(ctx context.Context, m *machine.Machine, ready func(), later []func(*machine.Machine) Component) error {
 	if !m.InCluster {
 		ready()
 		return nil
@@ -37,10 +43,18 @@ func Upkeep(ctx context.Context, m *machine.Machine, ready func()) error {
 		return errors.Join(system().stop(ctx, "kubelet"), system().stop(ctx, "kube-proxy"))
 	}
 	ready()
+	mastersChanged := bootstrap.NewSignal()
+	if m.IsMaster() {
+		client, err := m.Client()
+		if err != nil {
+			return err
+		}
+		go cluster.FollowMasters(ctx, client, mastersChanged.Notify)
+	}
 	for {
 		pause := upkeepEvery
-		if err := upkeep(ctx); err != nil && ctx.Err() == nil {
-			slog.Warn("cannot keep the certificates and the address up to date yet", "reason", err)
+		if err := upkeep(ctx, later); err != nil && ctx.Err() == nil {
+			slog.Warn("cannot bring the machine up to date yet", "reason", err)
 			pause = upkeepRetry
 			if bootstrap.IsRefusal(err) || cluster.IsTurnedAway(err) {
 				pause = upkeepEvery
@@ -49,12 +63,13 @@ func Upkeep(ctx context.Context, m *machine.Machine, ready func()) error {
 		select {
 		case <-ctx.Done():
 			return nil
+		case <-mastersChanged:
 		case <-time.After(pause):
 		}
 	}
 }
 
-func upkeep(ctx context.Context) error {
+func upkeep(ctx context.Context, later []func(*machine.Machine) Component) error {
 	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
 	defer cancel()
 	unlock, err := host.Lock(ctx, state.RunLock)
@@ -70,30 +85,57 @@ func upkeep(ctx context.Context) error {
 	if err := errors.Join(err, cluster.CheckNotACopy(ctx, m)); err != nil {
 		return err
 	}
+	masters, _, _ := machine.KnownMasters.Load() // a damaged list is replaced at once
+	if m.IsMaster() && !m.Shares && len(masters) > 1 {
+		m.Shares = true
+		if err := machine.Stored.Save(ctx, *m); err != nil {
+			return err
+		}
+	}
+	components := componentsOf(m)
+	if m.IsMaster() {
+		for _, describe := range later {
+			components = append(components, describe(m))
+		}
+	}
 	moved := m.Address() != m.LastAddress
-	if err := runner.Run(ctx, upkeepPlan(m, moved)); err != nil || !moved {
+	grown := m.Shares && slices.ContainsFunc(masters, func(master machine.Master) bool { return master.Name == m.NodeName && !master.Shares })
+	if err := runner.Run(ctx, upkeepPlan(m, components, moved, grown)); err != nil {
 		return err
 	}
-	return m.Save(ctx)
+	if err := m.Save(ctx); err != nil || !m.Shares || !etcd.HasData() {
+		return err
+	}
+	// Soon given up, as it holds the lock: while there is no quorum, a run or a reset must get its turn.
+	ctx, cancel = context.WithTimeout(ctx, upkeepRetry)
+	defer cancel()
+	return runner.Run(ctx, bootstrap.Sequence(cluster.FullMember(m), cluster.NoStrayMembers(m), cluster.ClusterInfo(m)))
 }
 
 // upkeepPlan renews all before it restarts any: a service may not start until another has its certificate.
-func upkeepPlan(m *machine.Machine, moved bool) bootstrap.Resource {
+func upkeepPlan(m *machine.Machine, components []Component, moved, grown bool) bootstrap.Resource {
 	files := []bootstrap.Resource{cluster.Renewal(m)}
 	if m.IsMaster() {
 		files = masterCredentials(m)
 	}
 	var restarts []bootstrap.Resource
-	for _, c := range componentsOf(m) {
-		namesAddress := moved && slices.ContainsFunc(c.Flags, func(flag string) bool { return strings.HasSuffix(flag, "="+m.Address().String()) })
-		if namesAddress {
+	for _, c := range components {
+		namesAddress := slices.ContainsFunc(c.Flags, func(flag string) bool { return strings.Contains(flag, m.Address().String()) })
+		redefined := c.isService() && ((moved && namesAddress) || (grown && c.NeedsMaster))
+		if redefined {
 			files = append(files, definitionFiles(c))
 		}
-		if namesAddress || len(c.Certificates) > 0 || slices.Contains(c.Reads, kube.NodeCredential) {
+		if redefined || len(c.Certificates) > 0 || slices.Contains(c.Reads, kube.NodeCredential) {
 			files, restarts = append(files, c.Certificates...), append(restarts, restartIfRunning(c))
 		}
+		if redefined && m.Shares && c.Name == "etcd" { // the others must learn its address before the API can work here
+			restarts = append(restarts, cluster.FullMember(m))
+		}
 	}
-	plan := append(files, restarts...)
+	plan := slices.Concat(files, restarts)
+	if grown {
+		plan = append(plan, cluster.SaysItShares(m))
+	}
 	switch {
 	case moved && m.IsMaster():
 		plan = append(plan, grains.Plan(m), cluster.Publish(m))

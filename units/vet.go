@@ -9,6 +9,10 @@ import (
 	"syscall"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/backup"
+	"bootstrap/bootstrap/cluster"
+	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/etcd"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/bootstrap/pki"
@@ -31,23 +35,36 @@ func Vet(ctx context.Context, m *machine.Machine) error {
 		}
 	}
 	if m.InCluster {
-		problems = append(problems, vetFitness(m), sourceOf(m).Vet(ctx, programsOf(m, sourceOf(m))))
+		problems = append(problems, vetFitness(m), sourceOf(m).Vet(ctx, programsOf(m, sourceOf(m))), vetSkew(ctx, m))
+	}
+	if m.Shares && (m.Way() == config.OpenVPN || m.Cluster.Way == config.OpenVPN) {
+		problems = append(problems, cluster.ErrOneVPNMaster)
 	}
 	for name, registry := range m.Registries {
 		if _, err := pki.ReadCert(registry.CA); registry.CA != "" && err != nil {
 			problems = append(problems, fmt.Errorf("registries.%s.ca: %w", name, err))
 		}
 	}
-	if m.IsMaster() && host.Exists(etcdData) {
-		// New keys would leave the stored Secrets unreadable, and lock out every node and pod.
-		for _, key := range []string{encryptionConfig, pki.ClusterCA.Cert(), serviceAccountKey} {
-			if !host.Exists(key) {
-				problems = append(problems, fmt.Errorf("%s holds a cluster, but its %s is missing; restore that file, or move the data away to start afresh", etcdData, key))
-			}
-		}
+	if m.IsMaster() {
+		problems = append(problems, vetKeys())
 	}
 	if err := errors.Join(problems...); err != nil {
 		return bootstrap.Refuse("%w", err)
+	}
+	return nil
+}
+
+// vetKeys refuses to make new keys for old data: they would leave its Secrets unreadable, and lock out
+// every node and pod.
+func vetKeys() error {
+	for _, key := range []string{pki.EncryptionConfig, pki.ClusterCA.Cert(), pki.ServiceAccountKey} {
+		switch {
+		case host.Exists(key):
+		case host.Exists(backup.Snapshot):
+			return errors.New("a restore was cut short; run `bootstrap restore` again")
+		case host.Exists(etcd.Data):
+			return fmt.Errorf("%s holds a cluster, but its %s is missing; restore that file, or move the data away to start afresh", etcd.Data, key)
+		}
 	}
 	return nil
 }

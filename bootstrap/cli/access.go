@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cluster"
+	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
@@ -22,10 +24,13 @@ var Token = Command{
 	Name: "token", Argument: "[create | list | revoke ID]", Usage: "make a join token; on a master, also list and revoke them",
 	Help: "Anywhere but on a master it prints a fresh token, to give to the master and its nodes.\n" +
 		"On a master it makes one that the master accepts, and prints the command that joins with it.\n\n" +
-		"TOKEN=$(bootstrap token)\nbootstrap token --token-ttl 1h\nbootstrap token revoke abcdef",
-	MostArgs: 2, Settings: []string{"token-ttl"},
+		"TOKEN=$(bootstrap token)\nbootstrap token --token-ttl 1h\nbootstrap token --role master\nbootstrap token revoke abcdef",
+	MostArgs: 2, Settings: []string{"token-ttl", "role"},
 	Run: runToken,
 }
+
+// mastersTokenTTL is short, because the cluster's keys lie in a Secret for as long.
+const mastersTokenTTL = 2 * time.Hour
 
 func runToken(ctx context.Context, call Call) error {
 	settings, err := call.Settings()
@@ -33,7 +38,8 @@ func runToken(ctx context.Context, call Call) error {
 		return err
 	}
 	action := strings.Join(call.Args, " ")
-	if action == "" && !host.Exists(kube.SuperAdminConf) {
+	forMasters := settings.Roles.Has(config.Master)
+	if action == "" && !forMasters && !host.Exists(kube.SuperAdminConf) {
 		_, err := fmt.Fprintln(call.Stdout, cluster.NewToken().Reveal())
 		return err
 	}
@@ -49,7 +55,10 @@ func runToken(ctx context.Context, call Call) error {
 	case action != "" && action != "create":
 		return bootstrap.Refuse("expected create, list or revoke ID; see `bootstrap token --help`")
 	}
-	command, err := cluster.CreateToken(ctx, m, settings.TokenTTL)
+	if forMasters && !settings.Given("token-ttl") {
+		settings.TokenTTL = mastersTokenTTL
+	}
+	command, err := cluster.CreateToken(ctx, m, settings.Roles, settings.TokenTTL)
 	if err == nil {
 		_, err = fmt.Fprintln(call.Stdout, command)
 	}

@@ -17,9 +17,10 @@ import (
 )
 
 var (
-	jsonFlag = Flag{Name: "json", Form: config.Switch, Usage: "print JSON"}
-	waitFlag = Flag{Name: "wait", Form: config.Switch, Usage: "wait until all is well, or until --timeout"}
-	yesFlag  = Flag{Name: "yes", Form: config.Switch, Usage: "do it without asking"}
+	jsonFlag  = Flag{Name: "json", Form: config.Switch, Usage: "print JSON"}
+	waitFlag  = Flag{Name: "wait", Form: config.Switch, Usage: "wait until all is well, or until --timeout"}
+	yesFlag   = Flag{Name: "yes", Form: config.Switch, Usage: "do it without asking"}
+	forceFlag = Flag{Name: "force", Form: config.Switch, Usage: "reset a master even if the others then have no quorum"}
 )
 
 // Status is `bootstrap status`.
@@ -59,17 +60,18 @@ func Reset(phases ...setup.Phase) Command {
 	return Command{
 		Name: "reset", Usage: "leave the cluster, and undo what bootstrap and its components did",
 		Help:  "Without --yes it lists what would go, and asks on a terminal. A master's data is saved aside first.\n\nbootstrap reset --yes",
-		Flags: []Flag{yesFlag, DryRun}, Settings: []string{"timeout"},
+		Flags: []Flag{yesFlag, forceFlag, DryRun}, Settings: []string{"timeout"},
 		Run: func(ctx context.Context, call Call) error {
 			settings, settingsErr := call.Settings()
 			yes, yesErr := call.Switch(yesFlag)
 			dry, dryErr := call.Switch(DryRun)
-			if err := errors.Join(settingsErr, yesErr, dryErr, setup.RequireRoot()); err != nil {
+			force, forceErr := call.Switch(forceFlag)
+			if err := errors.Join(settingsErr, yesErr, dryErr, forceErr, setup.RequireRoot()); err != nil {
 				return err
 			}
 			request := setup.Request{Phases: phases, Progress: call.Stderr, Output: call.Stdout, DryRun: true}
 			if dry || !yes {
-				if err := setup.Reset(ctx, request); err != nil || dry {
+				if err := setup.Reset(ctx, request, force); err != nil || dry {
 					return err
 				}
 				if !confirm(ctx, call) {
@@ -79,7 +81,7 @@ func Reset(phases ...setup.Phase) Command {
 			ctx, cancel := setup.WithTimeout(ctx, settings.Timeout)
 			defer cancel()
 			request.DryRun = false
-			return setup.Reset(ctx, request)
+			return setup.Reset(ctx, request, force)
 		},
 	}
 }

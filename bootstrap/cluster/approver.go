@@ -37,19 +37,52 @@ func Approve(ctx context.Context, m *machine.Machine, ready func()) error {
 	if err != nil {
 		return err
 	}
+	if !m.Shares {
+		if err := approve(ctx, client, false); !errors.Is(err, errNotAlone) {
+			return err
+		}
+	}
+	lease := kube.Lease{Name: "bootstrap-approver", Identity: m.NodeName}
+	return lease.Lead(ctx, client, func(ctx context.Context) error { return approve(ctx, client, true) })
+}
+
+var errNotAlone = errors.New("another master has come")
+
+// approve works until ctx ends or, without the lease, until this master is one of several.
+func approve(ctx context.Context, client *kube.Client, hasLease bool) error {
 	a := &approver{client: client, promised: map[string]time.Time{}}
-	work := bootstrap.NewSignal()
+	work, calls := bootstrap.NewSignal(), &caller{}
 	var followers sync.WaitGroup
 	defer followers.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	nodes := notifyOn(work, needsWork)
 	followers.Go(func() { kube.Follow(ctx, client, kube.Requests, notifyOn(work, isPending)) })
-	followers.Go(func() { kube.Follow(ctx, client, kube.Nodes, notifyOn(work, needsWork)) })
+	followers.Go(func() {
+		kube.Follow(ctx, client, kube.Nodes, kube.Follower[kube.Node]{
+			Reset:  func(all []kube.Node) { nodes.Reset(all); calls.all(all) },
+			Change: func(node kube.Node, deleted bool) { nodes.Change(node, deleted); calls.note(node, deleted) },
+		})
+	})
+	followers.Go(func() { calls.keepCalling(ctx) })
 	waiting := bootstrap.WithProgress(ctx, func(reason string) { slog.Warn("cannot answer nodes", "reason", reason) })
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-work:
-			_ = bootstrap.Retry(waiting, func(ctx context.Context) error { return bootstrap.NotYet(a.round(ctx)) })
+		}
+		err := bootstrap.Retry(waiting, func(ctx context.Context) error {
+			master, err := machine.Load()
+			if err != nil {
+				return bootstrap.NotYet(err)
+			} else if master.Shares && !hasLease {
+				return errNotAlone
+			}
+			return bootstrap.NotYet(a.round(ctx, master))
+		})
+		if errors.Is(err, errNotAlone) {
+			return err
 		}
 	}
 }
@@ -71,11 +104,7 @@ func needsWork(node kube.Node) bool { return HasLeft(node) || !node.Spec.PodCIDR
 
 // round decides on all that is pending, from lists read just now: a cache could lack a Node that the
 // round before made.
-func (a *approver) round(ctx context.Context) error {
-	master, err := machine.Load()
-	if err != nil {
-		return err
-	}
+func (a *approver) round(ctx context.Context, master *machine.Machine) error {
 	requests, err := kube.List[kube.Request](ctx, a.client, kube.Requests)
 	if err != nil {
 		return err

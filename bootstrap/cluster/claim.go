@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/kube"
@@ -47,7 +48,11 @@ type claim struct {
 }
 
 func claimOf(m *machine.Machine) claim {
-	return claim{Address: m.Address(), Way: m.Way(), Taints: m.Taints, Range: m.PodRange, Insist: m.Input != nil && m.Input.Given("pod-range")}
+	c := claim{Address: m.Address(), Way: m.Way(), Taints: m.Taints, Range: m.PodRange, Insist: m.Input != nil && m.Input.Given("pod-range")}
+	if m.IsMaster() && !m.Roles.Has(config.Pool) && !slices.ContainsFunc(c.Taints, func(t kube.Taint) bool { return t.Key == ControlPlane }) {
+		c.Taints = append(slices.Clone(c.Taints), kube.Taint{Key: ControlPlane, Effect: "NoSchedule"})
+	}
+	return c
 }
 
 // proofDigest covers the request too, so that a claim copied to another request proves nothing.

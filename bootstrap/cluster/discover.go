@@ -18,17 +18,23 @@ import (
 	"bootstrap/bootstrap/pki"
 )
 
-// tokenGrace is how long a master may need to learn of a token that was just made.
-const tokenGrace = 6 * time.Second
+const (
+	// tokenGrace is how long a master may need to learn of a token that was just made.
+	tokenGrace = 6 * time.Second
+	// signerGrace is how long a master of kubeadm's may need to sign for its first token.
+	signerGrace = time.Minute
+)
 
-// grace turns an error that persists for tokenGrace from NotYet into a final one.
+// grace turns an error that persists from NotYet into a final one.
 type grace struct{ since time.Time }
 
-func (g *grace) allow(err error) error {
+func (g *grace) allow(err error) error { return g.allowFor(tokenGrace, err) }
+
+func (g *grace) allowFor(limit time.Duration, err error) error {
 	if g.since.IsZero() {
 		g.since = time.Now()
 	}
-	if time.Since(g.since) < tokenGrace {
+	if time.Since(g.since) < limit {
 		return bootstrap.NotYet(err)
 	}
 	return err
@@ -56,6 +62,9 @@ func discover(ctx context.Context, server string, token config.Token) (ca []byte
 			return bootstrap.NotYetf("no answer from the master at %s; is it up, and its port open? (%w)", server, cause(err))
 		}
 		signature, ok := info.Data[signaturePrefix+token.ID]
+		if len(info.Data) == 1 { // with no signature at all, and no oursKey
+			return unsigned.allowFor(signerGrace, unknownToken(token))
+		}
 		if !ok {
 			return unsigned.allow(unknownToken(token))
 		}

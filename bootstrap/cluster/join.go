@@ -26,7 +26,10 @@ const (
 	identityCertFile = state.Dir + "/identity.crt"
 )
 
-// Join makes a node a member of its master's cluster, and sets m's Cluster and PodRange to what the
+// Kept is what this package stores and cannot make again, for a backup.
+var Kept = []string{identityKeyFile, identityCertFile, string(published)}
+
+// Join makes a node or a further master a member of its master's cluster, and sets m's Cluster and PodRange to what the
 // master says. vet is called with the cluster's settings in m, before anything
 // is asked of the master.
 func Join(m *machine.Machine, vet func(context.Context) error) bootstrap.Resource {
@@ -59,6 +62,9 @@ func (j *joining) checkCredential() *bootstrap.Change {
 	if !j.m.Established {
 		return &bootstrap.Change{Summary: "join as " + j.m.NodeName, Do: j.join}
 	}
+	if j.m.IsMaster() {
+		return nil // it signs its own
+	}
 	credential, _ := os.ReadFile(kube.NodeCredential) // a missing file reads as a bad one
 	if reason := pki.ClusterCA.Stale(NodeSubject(j.m.NodeName), credential, credential); reason != "" {
 		return &bootstrap.Change{Summary: "renew the node's certificate: " + reason, Do: j.join}
@@ -73,7 +79,10 @@ func (j *joining) checkMembership(ctx context.Context) (*bootstrap.Change, error
 	var node kube.Node
 	var settings config.Cluster
 	err := j.m.WithClient(func(client *kube.Client) (err error) {
-		if node, err = kube.Get[kube.Node](ctx, client, nodePath(j.m.NodeName)); err == nil {
+		if !j.m.IsMaster() {
+			node, err = kube.Get[kube.Node](ctx, client, nodePath(j.m.NodeName))
+		}
+		if err == nil {
 			settings, err = readSettings(ctx, client, j.m.Cluster)
 		}
 		return otherCluster(err, j.m.Master)
@@ -81,6 +90,9 @@ func (j *joining) checkMembership(ctx context.Context) (*bootstrap.Change, error
 	switch {
 	case bootstrap.IsNotYet(err):
 		return nil, nil // the machine can be mended without its master; the run's last step waits for that
+	case j.m.IsMaster() && err != nil:
+		return nil, nil //nolint:nilerr // its own services and certificates, which the run mends, are at fault
+	case j.m.IsMaster():
 	case apierrors.IsNotFound(err) || (err == nil && !j.m.Cluster.Kubeadm && (HasLeft(node) || !holds(node) || node.Spec.PodCIDR != j.m.PodRange)):
 		return &bootstrap.Change{Summary: "join again, as the cluster no longer has this node", Do: j.join}, nil
 	case err != nil:
@@ -111,6 +123,9 @@ func (j *joining) adopt(ctx context.Context, settings config.Cluster) error {
 	if err := j.m.Input.Adopt(settings); err != nil {
 		return err
 	}
+	if settings.Kubeadm && j.m.IsMaster() {
+		return j.m.Input.Problem("role", "a master cannot join a cluster that kubeadm set up; leave the role out to join as a node")
+	}
 	if settings.Kubeadm && j.m.Input.Given("pod-range") {
 		return j.m.Input.Problem("pod-range", "a master that kubeadm set up hands out the ranges itself; leave it out")
 	}
@@ -136,7 +151,7 @@ func (j *joining) join(ctx context.Context) error {
 func (j *joining) trust(ctx context.Context) ([]byte, error) {
 	ca, err := os.ReadFile(kube.CACert)
 	if (!j.m.Established || err != nil) && j.m.Token.ID != "" {
-		ca, err = discover(ctx, j.m.Server(), j.m.Token)
+		ca, err = discover(ctx, j.m.Remote().Host, j.m.Token)
 	}
 	if err != nil {
 		return nil, err
@@ -147,8 +162,9 @@ func (j *joining) trust(ctx context.Context) ([]byte, error) {
 // logins lists the ways in which this machine can authenticate, best first.
 func (j *joining) logins(ca []byte) (logins []*rest.Config) {
 	login := func(cert, key []byte, token string) {
-		logins = append(logins, &rest.Config{Host: j.m.Server(), BearerToken: token,
-			TLSClientConfig: rest.TLSClientConfig{ServerName: kube.ServerName, CAData: ca, CertData: cert, KeyData: key}})
+		config := j.m.Remote()
+		config.BearerToken, config.TLSClientConfig = token, rest.TLSClientConfig{ServerName: kube.ServerName, CAData: ca, CertData: cert, KeyData: key}
+		logins = append(logins, config)
 	}
 	for _, files := range [][2]string{{kube.NodeCredential, kube.NodeCredential}, {identityCertFile, identityKeyFile}} {
 		cert, _ := os.ReadFile(files[0])
@@ -183,6 +199,12 @@ func (j *joining) enrol(ctx context.Context, ca []byte, login *rest.Config) erro
 	if err := j.adopt(ctx, settings); err != nil {
 		return err
 	}
+	var keys []bootstrap.Resource
+	if j.m.IsMaster() { // first, so that a node's token leaves no Node behind
+		if keys, err = fetchKeys(ctx, client); err != nil {
+			return err
+		}
+	}
 	credential, err := requestCredential(ctx, client, j.m)
 	if err != nil {
 		return err
@@ -199,6 +221,7 @@ func (j *joining) enrol(ctx context.Context, ca []byte, login *rest.Config) erro
 		host.File{Path: kube.CACert, Content: ca, Mode: 0o644},
 		host.File{Path: identityCertFile, Content: []byte(node.Annotations[identityKey]), Mode: 0o600},
 		host.File{Path: kube.NodeCredential, Content: credential, Mode: 0o600},
+		bootstrap.Sequence(keys...),
 	}
 	return nil
 }
@@ -207,7 +230,9 @@ func (j *joining) enrol(ctx context.Context, ca []byte, login *rest.Config) erro
 func (j *joining) greet(ctx context.Context, client *kube.Client, byToken bool) (settings config.Cluster, err error) {
 	var refused grace
 	err = bootstrap.Retry(ctx, func(ctx context.Context) (err error) {
-		settings, err = readSettings(ctx, client, j.m.Cluster)
+		if settings, err = readSettings(ctx, client, j.m.Cluster); err == nil {
+			j.m.APIVersion, err = client.Version(ctx)
+		}
 		switch {
 		case apierrors.IsUnauthorized(err) && byToken:
 			return refused.allow(unknownToken(j.m.Token))

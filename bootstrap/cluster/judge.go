@@ -21,6 +21,8 @@ import (
 type judge struct {
 	master *machine.Machine
 	nodes  map[string]kube.Node
+	// forMaster says that the request at hand is a master's, which may well have a name of the API.
+	forMaster bool
 }
 
 // A verdict approves a request.
@@ -43,6 +45,7 @@ func (j judge) decide(request kube.Request) (verdict, error) {
 		return verdict{}, errNotOurs
 	}
 	name, csr, err := parseRequest(request.Spec.Request)
+	j.forMaster = name == j.master.NodeName || isMaster(j.nodes[name]) || slices.Contains(request.Spec.Groups, masterTokenGroup)
 	switch signer := request.Spec.SignerName; {
 	case signer != clientSigner && signer != servingSigner:
 		return verdict{}, errNotOurs
@@ -107,7 +110,7 @@ func checkHolder(node kube.Node, c *provenClaim, user string) error {
 // admit gives a free name to a token's holder.
 func (j judge) admit(name string, c *provenClaim) (verdict, error) {
 	v := verdict{name: name, claim: c, isNew: true}
-	if j.namesTheAPI(name) {
+	if name == j.master.NodeName || (!j.forMaster && j.namesTheAPI(name)) {
 		return v, fmt.Errorf("the name %s is the API server's; give this machine another --node-name", name)
 	}
 	if c == nil {
@@ -124,6 +127,11 @@ func (j judge) admit(name string, c *provenClaim) (verdict, error) {
 // server or as a Service.
 func (j judge) namesTheAPI(name string) bool {
 	m := j.master
+	for _, node := range j.nodes {
+		if isMaster(node) && slices.Contains(strings.Split(node.Annotations[apiNamesKey], ","), name) {
+			return true
+		}
+	}
 	return slices.Contains(m.APIHosts(), name) || strings.HasSuffix(name, ".svc") || strings.HasSuffix(name, ".svc."+m.Cluster.DNSDomain)
 }
 
@@ -135,12 +143,12 @@ func (j judge) checkAddress(name string, address netip.Addr) error {
 	if name == j.master.NodeName {
 		return nil
 	}
-	if address == j.master.Address() || j.namesTheAPI(address.String()) {
+	if address == j.master.Address() || (!j.forMaster && j.namesTheAPI(address.String())) {
 		return fmt.Errorf("%s is the master's address; choose this machine's own NIC with --iface", address)
 	}
 	for _, other := range j.nodes {
 		// Clouds give a dead machine's address to a new one.
-		dead := HasLeft(other) || other.Status.Conditions.Find("Ready").Status == "Unknown"
+		dead := HasLeft(other) || isSilent(other)
 		if other.Name != name && !dead && (AddressOf(other) == address || reports(other, address.String())) {
 			return fmt.Errorf("the node %s has the address %s too; choose this machine's own NIC with --iface", other.Name, address)
 		}
@@ -163,7 +171,7 @@ func (j judge) checkServing(name string, csr *x509.CertificateRequest) error {
 		_, isOthers := j.nodes[dnsName]
 		fromCloud := j.master.Cluster.ExternalCloud && reports(node, dnsName) && !isOthers &&
 			len(validation.IsDNS1123Subdomain(dnsName)) == 0
-		if (dnsName != name && !fromCloud) || (name != j.master.NodeName && j.namesTheAPI(dnsName)) {
+		if (dnsName != name && !fromCloud) || (!j.forMaster && j.namesTheAPI(dnsName)) {
 			return fmt.Errorf("%s is not a name of the node %s", dnsName, name)
 		}
 	}

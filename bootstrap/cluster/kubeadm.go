@@ -19,7 +19,7 @@ const (
 	kubeadmConfig = "kubeadm-config"
 	kubeadmKey    = "ClusterConfiguration"
 	kubeletConfig = "kubelet-config"
-	// oursKey tells our kubeadm-config from kubeadm's own.
+	// oursKey tells our ConfigMaps from those that kubeadm writes under the same names.
 	oursKey          = "bootstrap"
 	systemConfigMaps = "/api/v1/namespaces/kube-system/configmaps/"
 )
@@ -27,7 +27,7 @@ const (
 // forKubeadm lets stock kubeadm join this master.
 func forKubeadm(m *machine.Machine) bootstrap.Resource {
 	cluster := object(m, "ConfigMap "+kubeadmConfig, func(ctx context.Context, client *kube.Client) (string, write, error) {
-		version, err := kube.Get[struct{ GitVersion string }](ctx, client, "/version")
+		version, err := client.Version(ctx)
 		if err != nil {
 			return "", nil, err
 		}
@@ -36,7 +36,7 @@ func forKubeadm(m *machine.Machine) bootstrap.Resource {
 kind: ClusterConfiguration
 kubernetesVersion: %q
 networking: {podSubnet: %q, serviceSubnet: %q, dnsDomain: %q}
-`, version.GitVersion, m.Cluster.Range, m.Cluster.ServiceRange, m.Cluster.DNSDomain)})
+`, version, m.Cluster.Range, m.Cluster.ServiceRange, m.Cluster.DNSDomain)})
 	})
 	kubelet := object(m, "ConfigMap "+kubeletConfig, func(ctx context.Context, client *kube.Client) (string, write, error) {
 		return checkConfigMap(ctx, client, systemConfigMaps+kubeletConfig, kubeletConfig, map[string]string{"kubelet": fmt.Sprintf(

@@ -18,8 +18,12 @@ import (
 	"bootstrap/bootstrap/pki"
 )
 
-// Leave gives up a node's name. A node may not delete its Node, so it marks it, and the master does.
-func Leave(m *machine.Machine) bootstrap.Resource {
+// Leave gives up a machine's name and, for one of several masters, its place in etcd. Unless forced, it
+// refuses to leave those without a quorum.
+func Leave(m *machine.Machine, force bool) bootstrap.Resource {
+	if m.Shares {
+		return leaveEtcd(m, force)
+	}
 	return bootstrap.Func("node "+m.NodeName, func(ctx context.Context) (*bootstrap.Change, error) {
 		if !m.InCluster || m.IsMaster() || !host.Exists(kube.NodeCredential) {
 			return nil, nil
@@ -36,12 +40,18 @@ func Leave(m *machine.Machine) bootstrap.Resource {
 		case !holds(node) || twin(ctx, m, AddressOf(node)):
 			return &bootstrap.Change{Summary: "the name is another machine's, and stays so"}, nil
 		}
-		return &bootstrap.Change{Summary: "leave the cluster", Do: func(ctx context.Context) error {
-			return m.WithClient(func(client *kube.Client) error {
-				_, err := kube.Patch(ctx, client, nodePath(m.NodeName), kube.Node{Meta: kube.Meta{Annotations: map[string]string{leftKey: "true"}}})
-				return err
-			})
-		}}, nil
+		return &bootstrap.Change{Summary: "leave the cluster", Do: func(ctx context.Context) error { return markLeft(ctx, m) }}, nil
+	})
+}
+
+// markLeft has a master delete the Node, which a node may not do.
+func markLeft(ctx context.Context, m *machine.Machine) error {
+	return m.WithClient(func(client *kube.Client) error {
+		_, err := kube.Patch(ctx, client, nodePath(m.NodeName), kube.Node{Meta: kube.Meta{Annotations: map[string]string{leftKey: "true"}}})
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return err
 	})
 }
 

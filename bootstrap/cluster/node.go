@@ -29,6 +29,10 @@ const (
 	identityKey = "bootstrap/identity"
 	// leftKey is set by a machine that gives up its name.
 	leftKey = "bootstrap/left"
+	// sharesKey is machine.Master's Shares.
+	sharesKey = "bootstrap/shares"
+	// apiNamesKey lists a master's own names for the API, so that no other master gives one to a node.
+	apiNamesKey = "bootstrap/api-names"
 	// labelsKey lists the labels that came from the settings, so that one taken out is noticed.
 	labelsKey = "bootstrap/labels"
 )
@@ -89,21 +93,22 @@ func newNode(name string, c claim, podRange netip.Prefix, cluster config.Cluster
 // ownMeta is the labels and annotations that a machine keeps on its own Node.
 func ownMeta(m *machine.Machine) kube.Meta {
 	labels := map[string]string{"kubernetes.io/hostname": m.NodeName, "kubernetes.io/os": runtime.GOOS, "kubernetes.io/arch": runtime.GOARCH}
-	if m.IsMaster() {
-		labels[ControlPlane] = ""
-	}
-	maps.Copy(labels, m.Labels)
-	return kube.Meta{Name: m.NodeName, Labels: labels, Annotations: map[string]string{
+	annotations := map[string]string{
 		AddressKey: m.Address().String(),
 		WayKey:     string(m.Way()),
 		labelsKey:  strings.Join(slices.Sorted(maps.Keys(m.Labels)), ","),
 		// What a kubelet that registers itself would set.
 		"volumes.kubernetes.io/controller-managed-attach-detach": "true",
-	}}
+	}
+	if m.IsMaster() {
+		labels[ControlPlane], annotations[apiNamesKey] = "", strings.Join(m.APIHosts(), ",")
+	}
+	maps.Copy(labels, m.Labels)
+	return kube.Meta{Name: m.NodeName, Labels: labels, Annotations: annotations}
 }
 
-// OwnNode is this machine's Node, with its labels and address. A master creates its own; a node's is
-// created when it joins.
+// OwnNode is this machine's Node, with its labels and address. The first master creates its own; the
+// others are created when they join.
 func OwnNode(m *machine.Machine) bootstrap.Resource {
 	wanted := kube.Node{Type: nodeType, Meta: ownMeta(m)}
 	apply := func(ctx context.Context, client *kube.Client) error {
@@ -111,11 +116,7 @@ func OwnNode(m *machine.Machine) bootstrap.Resource {
 		return err
 	}
 	create := func(ctx context.Context, client *kube.Client) error {
-		c := claimOf(m)
-		if !m.Roles.Has(config.Pool) && !slices.ContainsFunc(c.Taints, func(t kube.Taint) bool { return t.Key == ControlPlane }) {
-			c.Taints = append(slices.Clone(c.Taints), kube.Taint{Key: ControlPlane, Effect: "NoSchedule"})
-		}
-		_, err := kube.Create(ctx, client, kube.Nodes, newNode(m.NodeName, c, m.PodRange, m.Cluster))
+		_, err := kube.Create(ctx, client, kube.Nodes, newNode(m.NodeName, claimOf(m), m.PodRange, m.Cluster))
 		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/clientcmd"
@@ -34,11 +35,14 @@ var configMapType = kube.Type{APIVersion: "v1", Kind: "ConfigMap"}
 // Publish is what a master puts in the API so that nodes can join. cluster-info comes last, because
 // a node takes it as the sign that all else is there.
 func Publish(m *machine.Machine) bootstrap.Resource {
-	first := []bootstrap.Resource{OwnNode(m), sharedSettings(m), forKubeadm(m)}
+	first := []bootstrap.Resource{OwnNode(m), forKubeadm(m)}
+	if m.Founds() {
+		first = append(first, sharedSettings(m))
+	}
 	for _, g := range grants {
 		first = append(first, g.resource(m))
 	}
-	return bootstrap.Sequence(bootstrap.Parallel(first...), joinToken(m), clusterInfo(m))
+	return bootstrap.Sequence(bootstrap.Parallel(first...), joinToken(m), ClusterInfo(m))
 }
 
 func sharedSettings(m *machine.Machine) bootstrap.Resource {
@@ -64,18 +68,23 @@ func readSettings(ctx context.Context, client *kube.Client, known config.Cluster
 	return settings, nil
 }
 
-func clusterInfo(m *machine.Machine) bootstrap.Resource {
+// ClusterInfo is the document by which a node finds and verifies the cluster.
+func ClusterInfo(m *machine.Machine) bootstrap.Resource {
 	return object(m, "ConfigMap "+infoName, func(ctx context.Context, client *kube.Client) (string, write, error) {
 		ca, err := os.ReadFile(kube.CACert)
 		if err != nil {
 			return "", nil, err
 		}
-		text, err := clientcmd.Write(clientcmdapi.Config{
-			Clusters: map[string]*clientcmdapi.Cluster{"": {Server: m.PublicServer(), CertificateAuthorityData: ca}}})
+		server, err := advertised(ctx, client, m)
 		if err != nil {
 			return "", nil, err
 		}
-		data := map[string]string{infoKey: string(text)}
+		text, err := clientcmd.Write(clientcmdapi.Config{
+			Clusters: map[string]*clientcmdapi.Cluster{"": {Server: machine.ServerURL(server), CertificateAuthorityData: ca}}})
+		if err != nil {
+			return "", nil, err
+		}
+		data := map[string]string{oursKey: "true", infoKey: string(text)}
 		// The controller manager would sign too, but only once it is up.
 		live, err := tokenIsLive(ctx, client, m.Token)
 		if live {
@@ -86,6 +95,19 @@ func clusterInfo(m *machine.Machine) bootstrap.Resource {
 		}
 		return checkConfigMap(ctx, client, infoPath, infoName, data)
 	})
+}
+
+// advertised is the same on every master, so that they do not undo each other's writes.
+func advertised(ctx context.Context, client *kube.Client, m *machine.Machine) (string, error) {
+	if !m.Shares || m.Cluster.APIAddress != "" {
+		return m.PublicHost(), nil
+	}
+	nodes, err := kube.List[kube.Node](ctx, client, MasterNodes)
+	nodes = slices.DeleteFunc(nodes, HasLeft)
+	if len(nodes) == 0 {
+		return m.PublicHost(), err
+	}
+	return AddressOf(slices.MinFunc(nodes, func(a, b kube.Node) int { return a.Created.Compare(b.Created) })).String(), nil
 }
 
 func checkConfigMap(ctx context.Context, client *kube.Client, path, name string, data map[string]string) (string, write, error) {

@@ -34,7 +34,7 @@ func (j judge) chooseRange(name string, wish netip.Prefix, insist bool) (netip.P
 		return netip.Prefix{}, fmt.Errorf("pod-range: %s is taken: the node %s holds %s; give another MINION_IP_RANGE, or none",
 			wish, held[i].node, held[i].podRange)
 	}
-	for i := j.master.Minions + 1; i < cluster.Ranges(); i++ {
+	for i := max(j.master.Minions, cluster.Minions) + 1; i < cluster.Ranges(); i++ {
 		if candidate := cluster.NumberedRange(i); holder(candidate) < 0 {
 			return candidate, nil
 		}

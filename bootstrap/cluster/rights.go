@@ -16,7 +16,9 @@ const (
 	// KubeletClient is the user as whom the API server calls kubelets.
 	KubeletClient = "kube-apiserver-kubelet-client"
 	tokenGroup    = "system:bootstrappers:kubeadm:default-node-token" //nolint:gosec // a group's name
-	rbacGroup     = "rbac.authorization.k8s.io"
+	// masterTokenGroup is a further group of a token for masters.
+	masterTokenGroup = "system:bootstrappers:bootstrap:masters" //nolint:gosec // likewise
+	rbacGroup        = "rbac.authorization.k8s.io"
 )
 
 // Admin is the user of admin.conf.
@@ -75,6 +77,8 @@ var grants = []grant{
 		subjects: []reference{{rbacGroup, "User", "system:anonymous"}}},
 	{name: "bootstrap:cluster-settings", namespace: "kube-system", rules: []rule{getConfigMap(settingsName, kubeadmConfig, kubeletConfig, "kube-proxy")},
 		subjects: []reference{group(tokenGroup), group(machineGroup), group(nodeGroup)}},
+	{name: "bootstrap:master-keys", namespace: "kube-system", subjects: []reference{group(masterTokenGroup)},
+		rules: []rule{{APIGroups: []string{""}, Resources: []string{"secrets"}, ResourceNames: []string{keysName}, Verbs: []string{"get"}}}},
 	{name: "bootstrap:kubeadm-join", subjects: []reference{group(tokenGroup)}, // it looks whether its name is taken
 		rules: []rule{{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get"}}}},
 	{name: "bootstrap:node-network", subjects: []reference{group(nodeGroup)}, rules: []rule{ // for the agent and kube-proxy

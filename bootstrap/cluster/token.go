@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,6 +28,8 @@ const (
 	tokenType      = "bootstrap.kubernetes.io/token" //nolint:gosec // a type's name
 )
 
+var secretType = kube.Type{APIVersion: "v1", Kind: "Secret"}
+
 func tokenDigest(token config.Token) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(token.Reveal())))
 }
@@ -37,9 +40,9 @@ func tokenPath(id string) string {
 	return secrets + "/" + tokenSecretName(id)
 }
 
-func tokenSecret(token config.Token, expires time.Time) kube.Secret {
+func tokenSecret(token config.Token, expires time.Time, groups ...string) kube.Secret {
 	return kube.Secret{
-		Type:       kube.Type{APIVersion: "v1", Kind: "Secret"},
+		Type:       secretType,
 		Meta:       kube.Meta{Name: tokenSecretName(token.ID)},
 		SecretType: tokenType,
 		StringData: map[string]string{
@@ -48,7 +51,7 @@ func tokenSecret(token config.Token, expires time.Time) kube.Secret {
 			"expiration":                     expires.UTC().Format(time.RFC3339),
 			"usage-bootstrap-authentication": "true",
 			"usage-bootstrap-signing":        "true",
-			"auth-extra-groups":              tokenGroup,
+			"auth-extra-groups":              strings.Join(append(groups, tokenGroup), ","),
 		},
 	}
 }
@@ -65,9 +68,9 @@ func tokenIsLive(ctx context.Context, client *kube.Client, token config.Token) (
 	return string(secret.Data["token-secret"]) == token.Secret && (endless != nil || time.Now().Before(expires)), err
 }
 
-// joinToken is the master's token, if it was given one.
+// joinToken is the first master's token for nodes, if it was given one.
 func joinToken(m *machine.Machine) bootstrap.Resource {
-	if m.Token.ID == "" {
+	if m.Token.ID == "" || m.Joined {
 		return bootstrap.Sequence()
 	}
 	digest := tokenDigest(m.Token)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net/url"
@@ -26,34 +27,58 @@ func NewToken() config.Token {
 	return config.Token{ID: text[:6], Secret: text[6:22]}
 }
 
-// CreateToken has this master accept a new token, and returns the command that joins with it.
-func CreateToken(ctx context.Context, m *machine.Machine, ttl time.Duration) (string, error) {
+// CreateToken has the cluster accept a new token, and returns the command that joins with it in roles.
+// A token for masters is as good as the cluster's keys.
+func CreateToken(ctx context.Context, m *machine.Machine, roles config.Roles, ttl time.Duration) (string, error) {
 	ca, err := pki.ReadCert(kube.CACert)
 	if err != nil {
 		return "", err
 	}
-	token := NewToken()
+	token, command, forMasters := NewToken(), "bootstrap", roles.Has(config.Master)
+	if len(roles) > 0 {
+		command += " --role " + roles.String()
+	}
+	var groups []string
+	if forMasters {
+		if m.Cluster.Way == config.OpenVPN {
+			return "", bootstrap.Refuse("%w", ErrOneVPNMaster)
+		}
+		token.ID, groups = config.MastersPrefix+token.ID[len(config.MastersPrefix):], []string{masterTokenGroup}
+	}
 	err = m.WithClient(func(client *kube.Client) error {
-		_, err := kube.Create(ctx, client, secrets, tokenSecret(token, time.Now().Add(ttl)))
-		return err
+		if _, err := kube.Create(ctx, client, secrets, tokenSecret(token, time.Now().Add(ttl), groups...)); err != nil || !forMasters {
+			return err
+		}
+		return offerKeys(ctx, client)
 	})
 	if err == nil {
 		err = published.Append(tokenDigest(token))
 	}
-	return fmt.Sprintf("bootstrap --master %s --token %s --ca-hash %s", m.PublicHost(), token.Reveal(), pki.Hash(ca)), err
+	return fmt.Sprintf("%s --master %s --token %s --ca-hash %s", command, m.PublicHost(), token.Reveal(), pki.Hash(ca)), err
 }
 
-// ListTokens prints the tokens that the master accepts, without their secrets.
+// ErrOneVPNMaster is the refusal of a second master where OpenVPN carries the pod network.
+var ErrOneVPNMaster = errors.New("a cluster on OpenVPN has one master, through which all pod traffic goes; for several, give every machine --network sdn")
+
+func listTokens(ctx context.Context, client *kube.Client) ([]kube.Secret, error) {
+	return kube.List[kube.Secret](ctx, client, secrets+"?fieldSelector="+url.QueryEscape("type="+tokenType))
+}
+
+// ListTokens prints the tokens that the cluster accepts, without their secrets.
 func ListTokens(ctx context.Context, m *machine.Machine, out io.Writer) error {
 	return m.WithClient(func(client *kube.Client) error {
-		tokens, err := kube.List[kube.Secret](ctx, client, secrets+"?fieldSelector="+url.QueryEscape("type="+tokenType))
+		tokens, err := listTokens(ctx, client)
 		if err != nil {
 			return err
 		}
 		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "ID\tEXPIRES")
+		fmt.Fprintln(table, "ID\tEXPIRES\tFOR")
 		for _, token := range tokens {
-			fmt.Fprintf(table, "%s\t%s\n", token.Data["token-id"], cmp.Or(string(token.Data["expiration"]), "never"))
+			use := "nodes"
+			if isForMasters(token) {
+				use = "masters"
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\n", token.Data["token-id"], cmp.Or(string(token.Data["expiration"]), "never"), use)
 		}
 		return table.Flush()
 	})

@@ -22,7 +22,7 @@ type Situation struct {
 func (l *Loaded) Complete(situation Situation) error {
 	problems := []error{l.completeRoles(situation), l.completeName(situation)}
 	if old := situation.Established; old != nil {
-		if !old.Roles.Has(Master) {
+		if l.Joined = old.Joined; !old.Founds() {
 			problems = append(problems, l.Adopt(old.Cluster))
 		}
 		problems = append(problems, l.keep(*old)...)
@@ -107,7 +107,7 @@ func (l *Loaded) keep(old Settings) (problems []error) {
 	if !l.PodRange.IsValid() {
 		l.PodRange = old.PodRange
 	}
-	if l.Master == "" && !old.Roles.Has(Master) {
+	if l.Master == "" && !old.Founds() {
 		l.Master = old.Master
 	}
 	const reinstall = "; to change it, first run `bootstrap reset --yes`"

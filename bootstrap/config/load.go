@@ -158,3 +158,17 @@ func (l *Loaded) Problem(name, format string, args ...any) error {
 	}
 	return fmt.Errorf("%s: %w", name, fmt.Errorf(format, args...))
 }
+
+// Files lists the config file, if one was given, and the certificates that it names.
+func (l *Loaded) Files() (files []string) {
+	if l.Given(fileSetting) {
+		files = append(files, l.values[fileSetting].text)
+	}
+	for _, registry := range l.Registries {
+		if registry.CA != "" {
+			files = append(files, registry.CA)
+		}
+	}
+	slices.Sort(files)
+	return files
+}

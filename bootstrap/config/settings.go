@@ -74,8 +74,14 @@ type Settings struct {
 	Registries        map[string]Registry  `json:"-"`
 	Proxy, NoProxy    string               `json:"-"`
 	DisableAddons     []string             `json:"disableAddons,omitempty"`
+	Backups           int                  `json:"backups"`
 	Cluster           Cluster              `json:"cluster"`
+	// Joined marks a master that came to an existing cluster. It is found out, not given.
+	Joined bool `json:"joined,omitempty"`
 }
+
+// Founds reports whether this is the first master, whose settings the other machines take.
+func (s *Settings) Founds() bool { return s.Roles.Has(Master) && !s.Joined }
 
 // Cluster is the settings that all machines of a cluster share. The master publishes them, and a node
 // takes them from there.
@@ -93,8 +99,9 @@ type Cluster struct {
 	MetadataAddresses string `json:"metadataAddresses"`
 	// Kubeadm says that kubeadm set the master up. Its cluster has its own kube-proxy and pod network.
 	Kubeadm bool `json:"kubeadm,omitempty"`
-	// Way is the master's.
-	Way Way `json:"way"`
+	// Way and Minions are the first master's.
+	Way     Way `json:"way"`
+	Minions int `json:"minions,omitempty"`
 }
 
 // NodeRangeBits is the prefix length of the pod ranges that are numbered and handed out.
@@ -138,3 +145,10 @@ func (t Token) String() string { return t.ID + ".****************" }
 
 // Reveal is the whole token, for the API server alone.
 func (t Token) Reveal() string { return t.ID + "." + t.Secret }
+
+// MastersPrefix begins the ID of a token for masters. It gives no right: it tells a machine that it is
+// to join, where its master's name alone would leave that open.
+const MastersPrefix = "m0"
+
+// LooksLikeAMasters reports whether the token has that prefix.
+func (t Token) LooksLikeAMasters() bool { return strings.HasPrefix(t.ID, MastersPrefix) }

@@ -105,6 +105,8 @@ var Table = []Setting{
 		set: into(func(s *Settings) *string { return &s.NoProxy }, parseText)},
 	{Name: "disable-addons", Form: List, Usage: "built-in addons to leave out, by `NAME`: coredns",
 		set: into(func(s *Settings) *[]string { return &s.DisableAddons }, ParseChoices("coredns"))},
+	{Name: "backups", Default: "4", Usage: "the `NUMBER` of its own backups that a master keeps; it makes one every 12 hours",
+		set: into(func(s *Settings) *int { return &s.Backups }, parseNumber(0, 1000))},
 
 	{Name: "cluster-range", Shared: true, Default: "10.240.0.0/16", Usage: "all pod addresses, `CIDR`",
 		set: into(func(s *Settings) *prefix { return &s.Cluster.Range }, parseRange(8, NodeRangeBits))},

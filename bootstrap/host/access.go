@@ -38,10 +38,11 @@ func setAccess(path string, mode fs.FileMode, owner string) error {
 	if err := os.Chmod(path, mode); err != nil {
 		return err
 	}
-	return chown(path, owner)
+	return Chown(path, owner)
 }
 
-func chown(path, owner string) error {
+// Chown gives a file to a user and that user's group.
+func Chown(path, owner string) error {
 	uid, gid, err := lookupOwner(owner)
 	if err != nil {
 		return err

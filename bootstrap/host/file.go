@@ -115,7 +115,7 @@ func (a Absent) Check(context.Context) (*bootstrap.Change, error) {
 		return nil, nil
 	}
 	return &bootstrap.Change{Summary: "remove", Removes: FileThing(path), Do: func(context.Context) error {
-		return errors.Join(os.Remove(path), syncFolder(filepath.Dir(path)))
+		return errors.Join(os.Remove(path), SyncFolder(filepath.Dir(path)))
 	}}, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 )
 
 // WriteFile is WriteFrom for content that is in memory and belongs to the caller's user.
@@ -35,7 +36,7 @@ func WriteFrom(path string, content io.Reader, mode fs.FileMode, owner string) e
 	}
 	defer pending.Cleanup() //nolint:errcheck // the next write removes what is left
 	if owner != "" {
-		if err := chown(pending.Name(), owner); err != nil {
+		if err := Chown(pending.Name(), owner); err != nil {
 			return err
 		}
 	}
@@ -45,7 +46,7 @@ func WriteFrom(path string, content io.Reader, mode fs.FileMode, owner string) e
 	if err := pending.CloseAtomicallyReplace(); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	return syncFolder(dir)
+	return SyncFolder(dir)
 }
 
 // removeLeftovers deletes the temporary files of a killed write, which renameio names ".NAME" plus a
@@ -76,7 +77,7 @@ func WriteSymlink(path, target string) error {
 	if err := renameio.Symlink(target, path); err != nil {
 		return err
 	}
-	return syncFolder(filepath.Dir(path))
+	return SyncFolder(filepath.Dir(path))
 }
 
 // MakeFolder creates path and its parents, durably. A folder that exists is left as it is.
@@ -91,14 +92,25 @@ func MakeFolder(path string, mode fs.FileMode) error {
 	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncFolder(parent)
+	return SyncFolder(parent)
 }
 
-func syncFolder(path string) error {
+// SyncFolder makes the names in a folder durable.
+func SyncFolder(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
 	return dir.Sync()
+}
+
+// FreeSpace is the bytes that can still be written to the disk on which path is, or would be.
+func FreeSpace(path string) (int64, error) {
+	for !Exists(path) {
+		path = filepath.Dir(path)
+	}
+	var disk unix.Statfs_t
+	err := unix.Statfs(path, &disk)
+	return int64(disk.Bavail) * disk.Bsize, err //nolint:gosec // no disk is that large
 }

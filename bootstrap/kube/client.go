@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	dialTimeout    = 3 * time.Second
+	// DialTimeout bounds a connection to a master.
+	DialTimeout    = 3 * time.Second
 	requestTimeout = 15 * time.Second
 	// FieldManager is the name under which bootstrap owns fields of API objects.
 	FieldManager = "bootstrap"
@@ -39,7 +40,9 @@ func New(config *rest.Config) (*Client, error) {
 	config.UserAgent = FieldManager
 	config.WarningHandler = rest.NoWarnings{}
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
-	config.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: DialTimeout}).DialContext
+	}
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
@@ -120,4 +123,10 @@ func send[T any](ctx context.Context, c *Client, verb, path, contentType string,
 		err = json.Unmarshal(body, &stored)
 	}
 	return stored, err
+}
+
+// Version is the API server's, as in v1.34.3.
+func (c *Client) Version(ctx context.Context) (string, error) {
+	version, err := Get[struct{ GitVersion string }](ctx, c, "/version")
+	return version.GitVersion, err
 }

@@ -26,6 +26,15 @@ type Meta struct {
 	Created         time.Time         `json:"creationTimestamp,omitzero"`
 	Labels          map[string]string `json:"labels,omitempty"`
 	Annotations     map[string]string `json:"annotations,omitempty"`
+	UID             string            `json:"uid,omitempty"`
+	Owners          []Owner           `json:"ownerReferences,omitempty"`
+}
+
+// An Owner keeps an object alive: Kubernetes deletes one whose owners are all gone.
+type Owner struct {
+	Type
+	Name string `json:"name"`
+	UID  string `json:"uid"`
 }
 
 // Condition is one line of a Node's or a certificate request's status.
@@ -77,6 +86,9 @@ type NodeSpec struct {
 type NodeStatus struct {
 	Addresses  []NodeAddress `json:"addresses,omitempty"`
 	Conditions Conditions    `json:"conditions,omitempty"`
+	Info       struct {
+		KubeletVersion string `json:"kubeletVersion"`
+	} `json:"nodeInfo,omitzero"`
 }
 
 // NodeAddress is an IP address or a name of a node.

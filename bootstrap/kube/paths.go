@@ -4,8 +4,8 @@ package kube
 const (
 	Dir         = "/etc/kubernetes"
 	PKIDir      = Dir + "/pki"
+	AddonsDir   = Dir + "/addons"
 	CACert      = PKIDir + "/ca.crt"
-	CAKey       = PKIDir + "/ca.key"
 	AdminConf   = Dir + "/admin.conf"
 	KubeletConf = Dir + "/kubelet.conf"
 	// SuperAdminConf bypasses RBAC, and reaches the API server on loopback. bootstrap uses it on a master.

@@ -36,6 +36,14 @@ type Machine struct {
 	LastAddress netip.Addr `json:"address,omitzero"`
 	// CloudIsSetting is false when Cloud is the user's own grain.
 	CloudIsSetting bool `json:"cloudIsSetting,omitempty"`
+	// Shares marks a master that is, or ever was, one of several, and so takes no shortcuts.
+	Shares bool `json:"shares,omitempty"`
+	// UsersFiles is the files that the settings come from or name, for a backup.
+	UsersFiles []string `json:"usersFiles,omitempty"`
+	// MasterIsNew says that the master's name differs from that of the last run.
+	MasterIsNew bool `json:"-"`
+	// APIVersion is what the master said of itself, in a run that joins.
+	APIVersion string `json:"-"`
 	// Established is whether it belonged to a cluster before this run.
 	Established bool `json:"-"`
 	// RangesAreGuessed is true on a node that has yet to learn the cluster's settings from its master.
@@ -44,11 +52,16 @@ type Machine struct {
 	Phases []string `json:"-"`
 	// Input is how the settings were given. Only a run has it; the services don't.
 	Input *config.Loaded `json:"-"`
+
+	viaOthers bool
 }
 
 // Stored is the Machine that the last run put in force. The services read this and not the config
 // file, so that an edit takes effect only when a run has validated it.
 const Stored = state.File[Machine](state.Dir + "/machine.json")
+
+// Remembered is what flags and the environment gave earlier runs.
+const Remembered = state.File[config.Texts](state.Dir + "/remembered.json")
 
 // Load returns the Machine in force, with its NIC as that is now.
 func Load() (*Machine, error) {
@@ -99,13 +112,8 @@ func (m *Machine) MasterName() string {
 	return m.Master
 }
 
-// Server is the URL at which this machine's services reach the API.
-func (m *Machine) Server() string {
-	if m.IsMaster() {
-		return ServerURL("127.0.0.1")
-	}
-	return ServerURL(cmp.Or(m.Cluster.APIAddress, m.Master))
-}
+// LocalServer is where every machine's services reach the API: a master's own, or else the agent's relay.
+var LocalServer = ServerURL("127.0.0.1")
 
 // PublicHost is where other machines reach this master's API.
 func (m *Machine) PublicHost() string { return cmp.Or(m.Cluster.APIAddress, m.Address().String()) }
@@ -115,8 +123,12 @@ func (m *Machine) PublicServer() string { return ServerURL(m.PublicHost()) }
 
 // APIHosts is the names and addresses in this master's API certificate. Some may be empty.
 func (m *Machine) APIHosts() []string {
-	return slices.Concat(m.Cluster.APINames(), m.APINames,
-		[]string{"127.0.0.1", m.Cluster.APIServiceIP().String(), m.Address().String(), m.NodeName, m.Master, m.Cluster.APIAddress})
+	hosts := slices.Concat(m.Cluster.APINames(), m.APINames,
+		[]string{"127.0.0.1", m.Cluster.APIServiceIP().String(), m.Address().String(), m.NodeName, m.Cluster.APIAddress})
+	if m.Founds() {
+		hosts = append(hosts, m.Master)
+	}
+	return hosts
 }
 
 // ServerURL is the API's URL on a host.
@@ -133,9 +145,9 @@ func (m *Machine) Credential() string {
 	return kube.NodeCredential
 }
 
-// Client makes a client for a process that stays up: it notices when the credential is renewed.
+// Client makes a client for the agent: it notices when the credential is renewed.
 func (m *Machine) Client() (*kube.Client, error) {
-	return m.client(rest.TLSClientConfig{CertFile: m.Credential(), KeyFile: m.Credential()})
+	return newClient(&rest.Config{Host: LocalServer}, rest.TLSClientConfig{CertFile: m.Credential(), KeyFile: m.Credential()})
 }
 
 // WithClient calls use with a short-lived client for the credential as it is now.
@@ -146,7 +158,11 @@ func (m *Machine) WithClient(use func(*kube.Client) error) error {
 	} else if err != nil {
 		return err
 	}
-	client, err := m.client(rest.TLSClientConfig{CertData: credential, KeyData: credential})
+	server := m.Remote()
+	if m.IsMaster() && !m.viaOthers {
+		server = &rest.Config{Host: LocalServer}
+	}
+	client, err := newClient(server, rest.TLSClientConfig{CertData: credential, KeyData: credential})
 	if err != nil {
 		return err
 	}
@@ -154,9 +170,10 @@ func (m *Machine) WithClient(use func(*kube.Client) error) error {
 	return use(client)
 }
 
-func (m *Machine) client(tls rest.TLSClientConfig) (*kube.Client, error) {
+func newClient(server *rest.Config, tls rest.TLSClientConfig) (*kube.Client, error) {
 	tls.CAFile, tls.ServerName = kube.CACert, kube.ServerName
-	return kube.New(&rest.Config{Host: m.Server(), TLSClientConfig: tls})
+	server.TLSClientConfig = tls
+	return kube.New(server)
 }
 
 // SameAs reports whether two loaded Machines agree in everything.

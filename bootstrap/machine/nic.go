@@ -59,21 +59,6 @@ func (m *Machine) MasterAddress(ctx context.Context) netip.Addr {
 	return addresses[0].Unmap()
 }
 
-// CheckMasterName refuses a master that was told of another machine as its master.
-func (m *Machine) CheckMasterName(ctx context.Context) error {
-	if !m.IsMaster() || m.Master == m.NodeName || m.Master == m.Cluster.APIAddress {
-		return nil
-	}
-	address := m.MasterAddress(ctx)
-	nics, err := host.NICs()
-	if err != nil || !address.IsValid() || address.IsLoopback() ||
-		slices.ContainsFunc(nics, func(nic host.NIC) bool { return nic.Address.Addr() == address }) {
-		return err
-	}
-	return bootstrap.Refuse("master: %s is not this machine, and a cluster has one master; "+
-		"leave out --role master to join it as a node, or give --api-address %[1]s if it leads here", m.Master)
-}
-
 type candidates struct {
 	all                 []host.NIC
 	given, before       string

@@ -51,7 +51,7 @@ func (m *Machine) ChooseWay() {
 	case !m.Is("sdn", true):
 		m.Network = config.NoNetwork
 	}
-	if m.IsMaster() {
+	if m.Founds() {
 		m.Cluster.Way = cmp.Or(m.Network, config.SDN)
 	}
 }

@@ -13,7 +13,6 @@ import (
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
-	"bootstrap/bootstrap/kube"
 )
 
 // Authority is a CA in the files Path.crt and Path.key. As a resource it is made once and never replaced.
@@ -22,9 +21,6 @@ type Authority struct {
 	// KeyOwner is the service that signs with it; empty for root alone.
 	KeyOwner string
 }
-
-// ClusterCA signs for the API server, the nodes and their clients.
-var ClusterCA = Authority{Path: kube.PKIDir + "/ca", Name: "kubernetes", KeyOwner: "controller-manager"}
 
 // Cert is the path of the CA's certificate.
 func (a Authority) Cert() string { return a.Path + ".crt" }

@@ -18,7 +18,7 @@ import (
 
 // Reset undoes the phases, last first, and then removes all that the ledger lists. What is stored goes
 // only when all else has, so a reset that fails or is killed can be run again.
-func Reset(ctx context.Context, request Request) error {
+func Reset(ctx context.Context, request Request, force bool) error {
 	r := &run{Request: request, printer: newPrinter(request.Progress)}
 	if !r.DryRun {
 		unlock, err := host.Lock(r.printer.waiting(ctx), state.RunLock)
@@ -35,7 +35,11 @@ func Reset(ctx context.Context, request Request) error {
 	if err != nil {
 		return err
 	}
-	steps := []bootstrap.Resource{cluster.Leave(&m)}
+	leave := cluster.Leave(&m, force)
+	if _, err := leave.Check(ctx); bootstrap.IsRefusal(err) {
+		return err
+	}
+	steps := []bootstrap.Resource{leave}
 	for _, phase := range slices.Backward(r.Phases) {
 		if phase.Undo != nil {
 			steps = append(steps, phase.Undo(&m))

@@ -33,6 +33,8 @@ type Phase struct {
 	Status func(context.Context, *machine.Machine) []Section
 	// Undo, if set, is its part of a reset, beside the removal of what the ledger lists.
 	Undo func(*machine.Machine) bootstrap.Resource
+	// Retreat, if set, is asked for a way back when Plan has failed. It returns nil if there is none.
+	Retreat func(*machine.Machine) (*Retreat, error)
 	// Lock, if set, is held while the phase runs, because the agent applies the same resources.
 	Lock string
 }
@@ -49,9 +51,6 @@ type Request struct {
 	Progress, Output io.Writer
 }
 
-// remembered is what flags and the environment gave earlier runs.
-const remembered = state.File[config.Texts](state.Dir + "/remembered.json")
-
 // run is a Request under way.
 type run struct {
 	Request
@@ -63,7 +62,7 @@ type run struct {
 // Run carries out the request. An error made by bootstrap.Refuse means that nothing was changed.
 func Run(ctx context.Context, request Request) error {
 	r := &run{Request: request, printer: newPrinter(request.Progress)}
-	if err := r.load(); err != nil {
+	if err := r.load(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := WithTimeout(ctx, r.machine.Timeout)
@@ -124,8 +123,8 @@ func (r *run) installs() bool {
 	return slices.ContainsFunc(r.Phases, func(p Phase) bool { return p.NeedsCluster })
 }
 
-func (r *run) load() (err error) {
-	if r.target, err = loadTarget(r.Given, r.installs()); err != nil {
+func (r *run) load(ctx context.Context) (err error) {
+	if r.target, err = loadTarget(ctx, r.Given, r.installs()); err != nil {
 		return err
 	}
 	for _, phase := range r.Phases {
@@ -144,7 +143,7 @@ func (r *run) lock(ctx context.Context) (func(), error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.load(); err != nil {
+	if err := r.load(ctx); err != nil {
 		unlock()
 		return nil, err
 	}
@@ -157,7 +156,7 @@ func (r *run) vet(ctx context.Context) error {
 	}
 	var problems []error
 	if r.needsCluster() {
-		problems = append(problems, r.machine.CheckMasterName(ctx), cluster.CheckNotACopy(ctx, r.machine))
+		problems = append(problems, cluster.CheckNotACopy(ctx, r.machine))
 	}
 	for _, phase := range r.Phases {
 		if phase.Vet != nil {
@@ -170,7 +169,7 @@ func (r *run) vet(ctx context.Context) error {
 // join is the step before the phases. It is empty where there is nothing to join.
 func (r *run) join() Phase {
 	return Phase{Name: "join", Plan: func(m *machine.Machine) bootstrap.Resource {
-		if m.IsMaster() || !r.needsCluster() {
+		if m.Founds() || !r.needsCluster() {
 			return bootstrap.Sequence()
 		}
 		return cluster.Join(m, r.vet)
@@ -189,13 +188,13 @@ func (r *run) steps() []Phase {
 }
 
 func (r *run) apply(ctx context.Context, found findings) error {
-	if err := remembered.Save(ctx, r.machine.Input.Remember); err != nil {
+	if err := machine.Remembered.Save(ctx, r.machine.Input.Remember); err != nil {
 		return err
 	}
 	if found.pending("join") {
 		if err := r.applyPhase(ctx, r.join()); err != nil {
 			if ctx.Err() == nil { // turned away, not interrupted: the next run must not inherit what was refused
-				err = errors.Join(err, remembered.Save(ctx, r.rememberedBefore))
+				err = errors.Join(err, machine.Remembered.Save(ctx, r.rememberedBefore))
 			}
 			return err
 		}
@@ -210,7 +209,7 @@ func (r *run) apply(ctx context.Context, found findings) error {
 	for _, phase := range r.steps() {
 		if due = due || found.pending(phase.Name); due {
 			if err := r.applyPhase(ctx, phase); err != nil {
-				return err
+				return r.retreat(ctx, phase, err)
 			}
 		}
 	}

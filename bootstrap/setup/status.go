@@ -80,7 +80,7 @@ func (s *Status) inspect(ctx context.Context, phases []Phase) error {
 	// As a bare `bootstrap` would see it, whatever the caller's environment.
 	noEnv := config.Sources{LookupEnv: func(string) (string, bool) { return "", false }}
 	r := &run{Request: Request{Phases: phases, Given: noEnv}, printer: newPrinter(io.Discard)}
-	if err := r.load(); err != nil {
+	if err := r.load(ctx); err != nil {
 		return err
 	}
 	m := r.machine

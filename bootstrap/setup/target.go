@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,10 +21,10 @@ type target struct {
 	rememberedBefore config.Texts
 }
 
-func loadTarget(sources config.Sources, setsUp bool) (*target, error) {
+func loadTarget(ctx context.Context, sources config.Sources, setsUp bool) (*target, error) {
 	before, _, err := machine.Stored.Load()
 	if err == nil {
-		sources.Remembered, _, err = remembered.Load()
+		sources.Remembered, _, err = machine.Remembered.Load()
 	}
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, errors.Join(RequireRoot(), err)
@@ -51,9 +52,15 @@ func loadTarget(sources config.Sources, setsUp bool) (*target, error) {
 		return nil, err
 	}
 	m := &machine.Machine{Settings: input.Settings, Input: input, InCluster: setsUp || before.InCluster, NICName: before.NICName,
-		Established: before.InCluster, LastAddress: before.LastAddress, CloudIsSetting: input.Cloud != ""}
-	if m.IsMaster() && !m.PodRange.IsValid() {
-		m.PodRange = m.Cluster.NumberedRange(0)
+		Established: before.InCluster, LastAddress: before.LastAddress, CloudIsSetting: input.Cloud != "",
+		UsersFiles: input.Files(), Shares: before.Shares, MasterIsNew: !before.InCluster || input.Master != before.Master}
+	if setsUp {
+		if err := m.ChooseFounding(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if m.Founds() {
+		m.PodRange, m.Cluster.Minions = cmp.Or(m.PodRange, m.Cluster.NumberedRange(0)), m.Minions
 	}
 	if m.Cloud == "" {
 		m.Cloud = grains.UsersCloud()

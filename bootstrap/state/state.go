@@ -17,6 +17,8 @@ import (
 const (
 	// Dir holds everything that is stored. Only root can enter it.
 	Dir = "/var/lib/bootstrap"
+	// ServedDir has the versions of the programs that last used a master's data.
+	ServedDir = Dir + "/served"
 	// RunDir holds locks and whatever else must not outlive a boot.
 	RunDir = "/run/bootstrap"
 	// RunLock is held by whoever changes the machine's files and services.

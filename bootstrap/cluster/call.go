@@ -1,0 +1,96 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"bootstrap/bootstrap/kube"
+	"bootstrap/bootstrap/machine"
+)
+
+// A master that has a new address, by DHCP or a restore, calls its nodes with an empty UDP packet to the
+// API's port. The packet proves nothing: a node then asks its source for the cluster's certificate.
+
+const callEvery = 10 * time.Second
+
+// caller is a master's side.
+type caller struct {
+	mu sync.Mutex
+	// silent has the nodes that have stopped reporting.
+	silent map[string]netip.Addr
+}
+
+// all calls every node, since the API was away and may be elsewhere now.
+func (c *caller) all(nodes []kube.Node) {
+	c.mu.Lock()
+	c.silent = map[string]netip.Addr{}
+	c.mu.Unlock()
+	for _, node := range nodes {
+		c.note(node, false)
+		call(AddressOf(node))
+	}
+}
+
+func (c *caller) note(node kube.Node, deleted bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if delete(c.silent, node.Name); !deleted && isSilent(node) {
+		c.silent[node.Name] = AddressOf(node)
+	}
+}
+
+func isSilent(node kube.Node) bool { return node.Status.Conditions.Find("Ready").Status == "Unknown" }
+
+// keepCalling reaches the nodes that were off at the time.
+func (c *caller) keepCalling(ctx context.Context) {
+	for tick := time.Tick(callEvery); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		c.mu.Lock()
+		for _, address := range c.silent {
+			call(address)
+		}
+		c.mu.Unlock()
+	}
+}
+
+func call(node netip.Addr) {
+	if !node.IsValid() {
+		return
+	}
+	if conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(node, kube.Port))); err == nil {
+		_, _ = conn.Write(nil) // it may be lost on the way just as well
+		_ = conn.Close()
+	}
+}
+
+// hearCalls is a node's side. It passes on the callers that are masters of this cluster.
+func hearCalls(ctx context.Context, called func(host string)) {
+	conn, err := new(net.ListenConfig).ListenPacket(ctx, "udp4", fmt.Sprint(":", kube.Port))
+	if err != nil {
+		slog.Warn("a master with a new address cannot call this node", "reason", err)
+		return
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	for {
+		_, from, err := conn.ReadFrom(make([]byte, 1))
+		if err != nil {
+			return
+		}
+		host, _, _ := net.SplitHostPort(from.String())
+		ca, _ := os.ReadFile(kube.CACert)
+		if _, err := machine.FirstAnswering(ctx, ca, []string{host}, "/livez/ping"); err == nil {
+			called(host)
+		}
+		time.Sleep(100 * time.Millisecond) // a flood of packets must not become a flood of connections
+	}
+}

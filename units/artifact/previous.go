@@ -1,0 +1,109 @@
+package artifact
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/host"
+)
+
+// previousDir has a hard link to each program that was in use before an upgrade. That also keeps one
+// that is replaced under the same version.
+const previousDir = Dir + "/.previous"
+
+// A Previous is a program as it was before an upgrade.
+type Previous struct {
+	Links   []string `json:"links"`
+	Target  string   `json:"target"`
+	Version string   `json:"version"`
+}
+
+// Installed is the version that a program's link leads to. It is empty if there is none, and for a build.
+func Installed(p Program) string {
+	_, version := installed(p)
+	return version
+}
+
+// Replaces reports whether Install would put another program in place of one that is installed.
+func (s *Source) Replaces(ctx context.Context, p Program) (bool, error) {
+	if p.Build != nil || Installed(p) == "" {
+		return false, nil
+	}
+	chosen, err := s.choose(ctx, p)
+	return !chosen.stays && !chosen.current, refusal(ctx, err)
+}
+
+// Keep holds on to those of the programs that are installed, until Discard.
+func Keep(programs []Program) (kept []Previous, err error) {
+	if err := errors.Join(Discard(), host.MakeFolder(previousDir, 0o700)); err != nil {
+		return nil, err
+	}
+	for _, p := range programs {
+		if path, version := installed(p); path != "" && p.Release != Go {
+			kept = append(kept, Previous{p.Links, path, version})
+			err = errors.Join(err, os.Link(path, kept[len(kept)-1].copy()))
+		}
+	}
+	return kept, errors.Join(err, host.SyncFolder(previousDir))
+}
+
+// Discard lets go of what Keep holds.
+func Discard() error { return os.RemoveAll(previousDir) }
+
+func (p Previous) copy() string { return filepath.Join(previousDir, filepath.Base(p.Target)) }
+
+// Back is the program in use again.
+func (p Previous) Back() bootstrap.Resource {
+	file := bootstrap.Func("program "+p.Target, func(context.Context) (*bootstrap.Change, error) {
+		kept, err := os.Stat(p.copy())
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, nil // it has been put back
+		}
+		if there, _ := os.Stat(p.Target); err != nil || os.SameFile(kept, there) {
+			return nil, err
+		}
+		return &bootstrap.Change{Summary: "put back", Makes: host.FileThing(p.Target), Do: func(context.Context) error {
+			dir := filepath.Dir(p.Target)
+			return errors.Join(host.MakeFolder(dir, 0o755), os.Rename(p.copy(), p.Target), host.SyncFolder(dir))
+		}}, nil
+	})
+	return bootstrap.Sequence(append([]bootstrap.Resource{file}, linksTo(p.Target, p.Links)...)...)
+}
+
+// NoneUnused removes the versions of programs to which no link in the folders leads.
+func NoneUnused(linkFolders ...string) bootstrap.Resource {
+	return bootstrap.Later("unused programs", func(context.Context) (removals []bootstrap.Resource, _ error) {
+		used := map[string]bool{}
+		for _, folder := range linkFolders {
+			links, _ := filepath.Glob(folder + "/*") // the patterns here are valid
+			for _, link := range links {
+				target, _ := os.Readlink(link)
+				used[target] = true
+			}
+		}
+		for _, release := range []Release{Kubernetes, Etcd, Containerd, Runc, CNIPlugins, Cadvisor, {Name: "bootstrap"}} {
+			files, _ := filepath.Glob(release.folderOf("*") + "/[^.]*")
+			for _, file := range files {
+				if !used[file] && filepath.Dir(file) != release.folderOf(builtVersion) {
+					removals = append(removals, unused(file))
+				}
+			}
+		}
+		return removals, nil
+	})
+}
+
+func unused(file string) bootstrap.Resource {
+	return bootstrap.Func("program "+file, func(context.Context) (*bootstrap.Change, error) {
+		return &bootstrap.Change{Summary: "remove: it is no longer used", Removes: host.FileThing(file), Do: func(context.Context) error {
+			_ = os.Remove(receiptOf(file))
+			err := os.Remove(file)
+			_ = os.Remove(filepath.Dir(file)) // with its last file
+			return err
+		}}, nil
+	})
+}
