@@ -14,7 +14,7 @@ apiVersion: v1
 kind: Pod
 metadata: {name: %[1]s, labels: {app: %[1]s}}
 spec:
-  nodeName: %[2]s
+  nodeName: "%[2]s"
   terminationGracePeriodSeconds: 0
   containers:
     - name: main

@@ -47,14 +47,13 @@ func onANode(m *machine.Machine, id, summary string, do func(context.Context) er
 
 func podsEnded(m *machine.Machine) bootstrap.Resource {
 	return onANode(m, "pods", "end", func(ctx context.Context) error {
-		// containerd's way leaves least behind. If it is down, the processes are killed below.
-		for _, kind := range [][]string{{"tasks", "--force"}, {"containers"}} {
-			if ids, err := ctr(ctx, nil, kind[0], "list", "--quiet"); err == nil && ids != "" {
-				_, _ = ctr(ctx, nil, slices.Concat(kind[:1], []string{"delete"}, kind[1:], strings.Fields(ids))...)
-			}
-		}
 		if err := bootstrap.Retry(ctx, killPodProcesses); err != nil {
 			return err
+		}
+		if !m.Is("docker", true) { // the user's own containerd stays, and should forget them
+			if ids, err := ctr(ctx, nil, "containers", "list", "--quiet"); err == nil && ids != "" {
+				_, _ = ctr(ctx, nil, append([]string{"containers", "delete"}, strings.Fields(ids)...)...) // at worst, they stay listed
+			}
 		}
 		if underSystemd() {
 			_ = job(ctx, "kubepods.slice", "stop", stopUnit) // there is none unless a kubelet ran
