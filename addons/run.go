@@ -91,7 +91,7 @@ func keepManaging(ctx context.Context, o Options) error {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			return m.conclude(ctx)
 		} else if ctx.Err() != nil {
-			return nil // being stopped is how a service ends
+			return nil //nolint:nilerr // being stopped is how a service ends
 		}
 	}
 }

@@ -36,7 +36,7 @@ func TestSeveralMasters(t *testing.T) {
 	equal(t, m2.sh(t, "ls /etc/kubernetes")+m1.sh(t, "kubectl get node m2 --ignore-not-found"), "addons")
 	join := m1.sh(t, "bootstrap token --role master") + artifacts + " --timeout 3m"
 	n1.try("curl -sk -H 'Authorization: Bearer "+token+"' https://127.0.0.1:6443/api/v1/namespaces/kube-system/secrets/bootstrap-master-keys").exits(t, 0, "Forbidden")
-	t.Log(together(t, map[host]string{m2: join, m3: join}))
+	together(t, map[host]string{m2: join, m3: join})
 	equal(t, m1.sh(t, memberNames), "m1 m2 m3")
 	for _, m := range masters {
 		contains(t, m.sh(t, healthy), "ok: m")

@@ -57,7 +57,7 @@ func (h host) testBadInput(t *testing.T) {
 		"bootstrap --mirror ftp://x":                                     {"mirror"},
 		"bootstrap stauts":                                               {"stauts"},
 		"bootstrap --rol master":                                         {"-rol"},
-		"bootstrap --phase netwrok":                                      {"phase", "netwrok"},
+		"bootstrap --phase netwerk":                                      {"phase", "netwerk"},
 		"bootstrap --phase addons":                                       {"phase", "units"},
 		"bootstrap --config /tmp/typo.yaml":                              {"typo.yaml:2", "podrange"},
 		"bootstrap --artifacts /nowhere":                                 {"artifacts", "/nowhere"},

@@ -178,7 +178,7 @@ func watchFiles(ctx context.Context, changed func()) (*fileWatch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("watch files: %w; raise the sysctl fs.inotify.max_user_instances", err)
 	}
-	events := os.NewFile(uintptr(fd), "inotify") //nolint:gosec // a descriptor is not negative
+	events := os.NewFile(uintptr(fd), "inotify")
 	context.AfterFunc(ctx, func() { _ = events.Close() })
 	go func() {
 		for buffer := make([]byte, 4096); ; changed() {

@@ -45,7 +45,7 @@ func Proof(m *machine.Machine) bootstrap.Resource {
 			problems = append(problems, v.problem)
 		}
 		if problem := errors.Join(problems...); problem != nil {
-			return &bootstrap.Change{Summary: problem.Error()}, nil
+			return &bootstrap.Change{Summary: problem.Error()}, nil //nolint:nilerr // only a note
 		}
 		return nil, err
 	}))

@@ -48,7 +48,7 @@ func Respond(ctx context.Context, m *machine.Machine, ready func()) error {
 
 func socketOption(option, value int) func(string, string, syscall.RawConn) error {
 	return func(_, _ string, raw syscall.RawConn) (err error) {
-		set := func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, option, value) } //nolint:gosec // a descriptor is small
+		set := func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, option, value) }
 		if failed := raw.Control(set); failed != nil {
 			return failed
 		}

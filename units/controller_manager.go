@@ -35,7 +35,7 @@ func controlLoop(m *machine.Machine, name, description string, port int) Compone
 func controllerManager(m *machine.Machine) Component {
 	c := controlLoop(m, "controller-manager", "Kubernetes controller manager", 10257)
 	// Its own copy of the key, since each key file is readable by one service alone.
-	const tokenKey = kube.PKIDir + "/sa-controller-manager.key" //nolint:gosec // a path
+	const tokenKey = kube.PKIDir + "/sa-controller-manager.key"
 	c.Files = append(c.Files, pki.Derived(tokenKey, 0o600, c.Name, pki.ServiceAccountKey, pki.EncodeKey))
 	c.fileFlag("service-account-private-key-file", tokenKey)
 	c.flag("use-service-account-credentials", "true")

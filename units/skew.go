@@ -21,7 +21,7 @@ const mostBehind = 3
 
 // minorsApart is positive if a is the newer. A version that is not known differs from none.
 func minorsApart(a, b string) int {
-	minor := func(v *version.Version) int { return int(v.Major()*1000 + v.Minor()) } //nolint:gosec // versions are small
+	minor := func(v *version.Version) int { return int(v.Major()*1000 + v.Minor()) }
 	first, firstErr := version.ParseGeneric(a)
 	second, secondErr := version.ParseGeneric(b)
 	if firstErr != nil || secondErr != nil {

@@ -109,7 +109,7 @@ func upkeep(ctx context.Context, later []func(*machine.Machine) Component) error
 	// Soon given up, as it holds the lock: while there is no quorum, a run or a reset must get its turn.
 	ctx, cancel = context.WithTimeout(ctx, upkeepRetry)
 	defer cancel()
-	return runner.Run(ctx, bootstrap.Sequence(cluster.FullMember(m), cluster.NoStrayMembers(m), cluster.ClusterInfo(m)))
+	return runner.Run(ctx, bootstrap.Sequence(cluster.FullMember(m), cluster.NoStrayMembers(m), cluster.Info(m)))
 }
 
 // upkeepPlan renews all before it restarts any: a service may not start until another has its certificate.

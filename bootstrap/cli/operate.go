@@ -87,7 +87,7 @@ func Reset(phases ...setup.Phase) Command {
 }
 
 func confirm(ctx context.Context, call Call) bool {
-	if !term.IsTerminal(int(os.Stdin.Fd())) { //nolint:gosec // a descriptor is small
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return false
 	}
 	fmt.Fprint(call.Stderr, "Reset this machine? [y/N] ")

@@ -206,7 +206,7 @@ func leaveEtcd(m *machine.Machine, force bool) bootstrap.Resource {
 		case err != nil && leaving:
 			return nil, err // the others may be electing a leader
 		case err != nil && len(store) == 1:
-			return nil, nil //nolint:nilerr // it is the last, and stopped
+			return nil, nil // it is the last, and stopped
 		case err != nil:
 			return hold("etcd has no quorum, and could need this master to regain it")
 		}

@@ -42,7 +42,7 @@ func Publish(m *machine.Machine) bootstrap.Resource {
 	for _, g := range grants {
 		first = append(first, g.resource(m))
 	}
-	return bootstrap.Sequence(bootstrap.Parallel(first...), joinToken(m), ClusterInfo(m))
+	return bootstrap.Sequence(bootstrap.Parallel(first...), joinToken(m), Info(m))
 }
 
 func sharedSettings(m *machine.Machine) bootstrap.Resource {
@@ -68,8 +68,8 @@ func readSettings(ctx context.Context, client *kube.Client, known config.Cluster
 	return settings, nil
 }
 
-// ClusterInfo is the document by which a node finds and verifies the cluster.
-func ClusterInfo(m *machine.Machine) bootstrap.Resource {
+// Info is the document by which a node finds and verifies the cluster.
+func Info(m *machine.Machine) bootstrap.Resource {
 	return object(m, "ConfigMap "+infoName, func(ctx context.Context, client *kube.Client) (string, write, error) {
 		ca, err := os.ReadFile(kube.CACert)
 		if err != nil {

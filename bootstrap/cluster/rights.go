@@ -15,9 +15,9 @@ const (
 	adminGroup = "kubeadm:cluster-admins"
 	// KubeletClient is the user as whom the API server calls kubelets.
 	KubeletClient = "kube-apiserver-kubelet-client"
-	tokenGroup    = "system:bootstrappers:kubeadm:default-node-token" //nolint:gosec // a group's name
+	tokenGroup    = "system:bootstrappers:kubeadm:default-node-token"
 	// masterTokenGroup is a further group of a token for masters.
-	masterTokenGroup = "system:bootstrappers:bootstrap:masters" //nolint:gosec // likewise
+	masterTokenGroup = "system:bootstrappers:bootstrap:masters"
 	rbacGroup        = "rbac.authorization.k8s.io"
 )
 

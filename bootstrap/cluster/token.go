@@ -23,9 +23,9 @@ const published = state.Log[string](state.Dir + "/tokens.jsonl")
 
 const (
 	// newTokenAdvice is the next step for a token that does not work.
-	newTokenAdvice = "`bootstrap token` on the master makes a new one" //nolint:gosec // advice
-	secrets        = "/api/v1/namespaces/kube-system/secrets"
-	tokenType      = "bootstrap.kubernetes.io/token" //nolint:gosec // a type's name
+	newTokenAdvice = "`bootstrap token` on the master makes a new one"
+	secrets        = "/api/v1/namespaces/kube-system/secrets" //nolint:gosec // a path
+	tokenType      = "bootstrap.kubernetes.io/token"          //nolint:gosec // a type's name
 )
 
 var secretType = kube.Type{APIVersion: "v1", Kind: "Secret"}

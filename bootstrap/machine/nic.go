@@ -14,14 +14,15 @@ import (
 	"bootstrap/bootstrap/host"
 )
 
+// The links that the network phase makes.
 const (
-	// The links that the network phase makes.
 	Bridge = "cbr0"
 	Tunnel = "vxlan42"
 	VPN    = "vpn42"
-	// fallbackNIC is the cluster NIC of the Salt-era machines.
-	fallbackNIC = "eth2"
 )
+
+// fallbackNIC is the cluster NIC of the Salt-era machines.
+const fallbackNIC = "eth2"
 
 // natAddress is what VirtualBox and QEMU give every machine on its NAT NIC. No other machine can reach it.
 var natAddress = netip.MustParseAddr("10.0.2.15")
