@@ -4,7 +4,7 @@ SEED ?= 1
 PREFIX ?= /usr/local
 BINARY = bin/bootstrap
 
-.PHONY: build install dist test test-release demo bench lint
+.PHONY: build install dist test test-release test-vm demo bench lint
 
 build:
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X bootstrap/bootstrap.Version=$(VERSION)' -o '$(BINARY)' .
@@ -24,6 +24,12 @@ test: build
 # Too slow for every change: it builds two whole releases, one with an empty build cache.
 test-release: build
 	CGO_ENABLED=0 go test -trimpath -tags release -count 1 -timeout 40m -run '^TestRelease' ./e2e
+
+# Too slow as well: QEMU emulates the processor.
+test-vm: build
+	scripts/lab/vm e2e/vm-master.sh
+	KERNEL_ARGS=cgroup_disable=memory scripts/lab/vm e2e/vm-no-memory-cgroup.sh
+	scripts/lab/vm e2e/vm-lab.sh
 
 demo: build
 	scripts/lab/demo
