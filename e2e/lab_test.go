@@ -129,7 +129,7 @@ var booted sync.Map
 // agentLogs is for a failure's message: most that goes wrong with nobody logged in shows there.
 func agentLogs() (text string) {
 	for name := range booted.Range {
-		log := lab("run", fmt.Sprint(name), "journalctl", "--boot", "--unit=bootstrap-agent", "--lines=15", "--output=short-monotonic", "--no-hostname")
+		log := lab("run", fmt.Sprint(name), "journalctl", "--boot", "--unit=bootstrap-agent", "--lines=6", "--output=short-monotonic", "--no-hostname")
 		text += fmt.Sprintf("\nthe agent on %s:\n%s", name, log.stdout)
 	}
 	return text

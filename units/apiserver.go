@@ -26,11 +26,12 @@ func apiserver(m *machine.Machine) Component {
 	c := Component{
 		Name: "apiserver", Description: "Kubernetes API server",
 		Programs:    []artifact.Program{program(artifact.Kubernetes, "kube-apiserver", "apiserver")},
-		NeedsMaster: true, OwnUser: true, Notifies: true, WritesClusterData: true,
-		After:   []string{"etcd"},
-		Ports:   []int{kube.Port},
-		Healthy: func(ctx context.Context) error { return apiIsReady(ctx, m) },
-		Then:    []bootstrap.Resource{cluster.Publish(m)},
+		NeedsMaster: true, OwnUser: true, WritesClusterData: true,
+		Notifies: !m.Shares, // as for etcd
+		After:    []string{"etcd"},
+		Ports:    []int{kube.Port},
+		Healthy:  func(ctx context.Context) error { return apiIsReady(ctx, m) },
+		Then:     []bootstrap.Resource{cluster.Publish(m)},
 	}
 	c.Files = []bootstrap.Resource{
 		pki.Secret(pki.EncryptionConfig, c.Name, newEncryptionConfig),

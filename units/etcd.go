@@ -41,9 +41,10 @@ func etcdServer(m *machine.Machine) Component {
 	c := Component{
 		Name: "etcd", Description: "etcd, the cluster's store",
 		Programs:    []artifact.Program{program(artifact.Etcd, "etcd")},
-		NeedsMaster: true, OwnUser: true, Notifies: true, WritesClusterData: true,
-		Ports:   []int{2379, 2380, 2381},
-		Healthy: answers(etcdHealthURL + "/health"),
+		NeedsMaster: true, OwnUser: true, WritesClusterData: true,
+		Notifies: !m.Shares, // else the machine's boot would wait for the other masters
+		Ports:    []int{2379, 2380, 2381},
+		Healthy:  answers(etcdHealthURL + "/health"),
 	}
 	own, clientURLs := etcdHost(m), etcd.ClientURL(etcd.Loopback)
 	firstMembers, _, _ := etcdFirstMembers.Load()

@@ -123,13 +123,16 @@ func upkeepPlan(m *machine.Machine, components []Component, moved, grown bool) b
 		namesAddress := slices.ContainsFunc(c.Flags, func(flag string) bool { return strings.Contains(flag, m.Address().String()) })
 		redefined := c.isService() && ((moved && namesAddress) || (grown && c.NeedsMaster))
 		if redefined {
-			files = append(files, definitionFiles(c))
+			files = append(files, definitionFiles(c), system().load([]Component{c}))
 		}
 		if redefined || len(c.Certificates) > 0 || slices.Contains(c.Reads, kube.NodeCredential) {
 			files, restarts = append(files, c.Certificates...), append(restarts, restartIfRunning(c))
 		}
 		if redefined && m.Shares && c.Name == "etcd" { // the others must learn its address before the API can work here
 			restarts = append(restarts, cluster.FullMember(m))
+		}
+		if grown && c.NeedsMaster && c.isService() {
+			restarts = append(restarts, healthy(c))
 		}
 	}
 	plan := slices.Concat(files, restarts)
