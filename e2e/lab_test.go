@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -62,6 +63,7 @@ func ending(output string) string { return output[max(0, len(output)-4000):] }
 func lab(args ...string) result {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
 	defer cancel()
+	defer noteIfSlow(time.Now(), args)
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, hostsScript, args...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
@@ -69,6 +71,13 @@ func lab(args ...string) result {
 		stderr.WriteString(err.Error())
 	}
 	return result{strings.Join(args, " "), stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// noteIfSlow shows, with -v, where the tests' time goes.
+func noteIfSlow(began time.Time, args []string) {
+	if took := time.Since(began); took > 10*time.Second && flag.Parsed() && testing.Verbose() {
+		fmt.Printf("%.0fs: %.150s\n", took.Seconds(), strings.Join(args, " "))
+	}
 }
 
 // ok requires success, and returns the output.
@@ -170,6 +179,7 @@ func (h host) start(script string) func() result {
 // until repeats a script until it succeeds, and returns its output.
 func (h host) until(t *testing.T, script string) string {
 	t.Helper()
+	defer noteIfSlow(time.Now(), []string{"until", h.name, script})
 	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
 		if r := h.try(script); r.code == 0 || time.Now().After(deadline) {
 			return r.ok(t)

@@ -19,7 +19,7 @@ const proofPatience = 15 * time.Second
 // Proof keeps a node's run from succeeding while it can reach no master's pod range. At its join it
 // also tries the other nodes, but only reports those: one that is dead must not fail a join.
 func Proof(m *machine.Machine) bootstrap.Resource {
-	if m.Founds() || m.Way() == config.NoNetwork {
+	if m.Founds() || (m.IsMaster() && m.Established) || m.Way() == config.NoNetwork {
 		return bootstrap.Sequence()
 	}
 	master := bootstrap.Func("the master's pod range answers", func(ctx context.Context) (*bootstrap.Change, error) {

@@ -33,7 +33,7 @@ func (c *Contents) Vet(ctx context.Context) error {
 	if host.Exists(etcd.Data) || (stored.InCluster && !host.Exists(Snapshot)) {
 		return bootstrap.Refuse("this machine is part of a cluster; `bootstrap` finishes a restore that was cut short, and `bootstrap reset --yes` makes way for a new one")
 	}
-	if living, err := machine.FirstAnswering(ctx, c.file(kube.CACert), c.Hosts, "/livez/ping"); err == nil {
+	if living, err := machine.FirstAnswering(ctx, c.file(kube.CACert), c.Hosts, "/version"); err == nil {
 		return bootstrap.Refuse("a master of that cluster still runs at %s, and two would fight over its nodes; reset it, or switch it off for good", living)
 	}
 	var problems []error

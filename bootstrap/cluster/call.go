@@ -88,7 +88,7 @@ func hearCalls(ctx context.Context, called func(host string)) {
 		}
 		host, _, _ := net.SplitHostPort(from.String())
 		ca, _ := os.ReadFile(kube.CACert)
-		if _, err := machine.FirstAnswering(ctx, ca, []string{host}, "/livez/ping"); err == nil {
+		if _, err := machine.FirstAnswering(ctx, ca, []string{host}, "/version"); err == nil {
 			called(host)
 		}
 		time.Sleep(100 * time.Millisecond) // a flood of packets must not become a flood of connections
