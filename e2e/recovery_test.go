@@ -28,8 +28,9 @@ func TestUpgradeAndRestore(t *testing.T) {
 	// One connection from pod to pod through a Service, with a line each tenth of a second.
 	m.sh(t, `kubectl expose pod b --name lines --port 90
 		kubectl exec b -- sh -c 'setsid nc -l -p 90 -e sh -c "cat >/lines; touch /closed" </dev/null >/dev/null 2>&1 &'
-		kubectl exec a -- sh -c 'setsid sh -c "until while echo x; do sleep 0.1; done | nc lines 90; do sleep 1; done" </dev/null >/dev/null 2>&1 &'`)
-	const stillTalking = `kubectl exec b -- sh -c 'before=$(wc -l </lines); sleep 0.5; test $(wc -l </lines) -gt $before && test ! -e /closed'`
+		systemd-run -q bootstrap enter a bash -c "until exec 3<>/dev/tcp/$(kubectl get service lines -o jsonpath={.spec.clusterIP})/90; do sleep 0.2; done
+			while echo x >&3; do sleep 0.1; done"`)
+	const stillTalking = `kubectl exec b -- sh -c 'before=$(wc -l </lines); sleep 0.5; test $before -gt 0 -a $(wc -l </lines) -gt $before && test ! -e /closed'`
 	m.until(t, stillTalking)
 	const apiVersion = "kubectl get --raw /version | grep gitVersion"
 

@@ -68,7 +68,7 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 	if done["kubelet"] != nil {
 		plan = append(plan, cluster.NodeReady(m))
 	}
-	return bootstrap.Sequence(append(plan, upgradeEnded())...)
+	return bootstrap.Sequence(append(plan, upgradeSucceeded(m))...)
 }
 
 func before(m *machine.Machine, c Component) bootstrap.Resource {

@@ -98,6 +98,25 @@ func oldProgramsKept(programs []artifact.Program) bootstrap.Resource {
 	})
 }
 
+// unlessUpgrading is for what cannot be taken back. An upgrade does that last: see upgradeSucceeded.
+func unlessUpgrading(resource bootstrap.Resource) bootstrap.Resource {
+	return bootstrap.Later("upgrade", func(context.Context) ([]bootstrap.Resource, error) {
+		if upgrading() {
+			return nil, nil
+		}
+		return []bootstrap.Resource{resource}, nil
+	})
+}
+
+func upgradeSucceeded(m *machine.Machine) bootstrap.Resource {
+	return bootstrap.Later("upgrade", func(context.Context) ([]bootstrap.Resource, error) {
+		if upgrading() && m.Is("docker", true) {
+			return []bootstrap.Resource{upgradeEnded(), images(m)}, nil
+		}
+		return []bootstrap.Resource{upgradeEnded()}, nil
+	})
+}
+
 // upgradeEnded also removes the programs that are left without a use.
 func upgradeEnded() bootstrap.Resource {
 	return bootstrap.Sequence(bootstrap.Func("upgrade", func(context.Context) (*bootstrap.Change, error) {
