@@ -73,6 +73,8 @@ type Component struct {
 	Healthy func(ctx context.Context) error
 	// Then is applied once the service is healthy, and before those that come After it start.
 	Then []bootstrap.Resource
+	// Meanwhile is applied after that, and holds up no other component.
+	Meanwhile []bootstrap.Resource
 }
 
 // A definition describes a component for one machine.

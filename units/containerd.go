@@ -29,7 +29,8 @@ func containerd(m *machine.Machine) Component {
 		After:    []string{"base", "runc", "cni-plugins"},
 		Data:     []host.Data{"/var/lib/containerd", "/run/containerd", "/opt/containerd", "/var/lib/cni", "/run/cni-ipam"},
 		Notifies: true, HoldsContainers: true,
-		Then: []bootstrap.Resource{unlessUpgrading(images(m))}, // before the kubelet, which would try to pull them
+		Then:      []bootstrap.Resource{unlessUpgrading(images(m, func(archives []artifact.Image) bool { return !importsQuickly(archives) }))},
+		Meanwhile: []bootstrap.Resource{unlessUpgrading(images(m, importsQuickly))},
 		Healthy: func(ctx context.Context) error {
 			conn, err := new(net.Dialer).DialContext(ctx, "unix", containerdSocket)
 			if err != nil {

@@ -2,6 +2,7 @@ package units
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -26,17 +28,30 @@ const sourceLabel = "bootstrap/source"
 // pinned keeps an image from the kubelet's clean-up: there may be no registry to get it from again.
 const pinned = "io.cri-containerd.pinned=pinned"
 
-const importsAtOnce = 4
+// quickImport is the bytes that a local disk imports in the second for which a new kubelet ignores pods.
+const quickImport = 100 << 20
 
 func ctr(ctx context.Context, input io.Reader, args ...string) (string, error) {
 	return host.Pipe(ctx, input, "ctr", append([]string{"--address", containerdSocket, "--connect-timeout=3s", "--namespace", "k8s.io"}, args...)...)
 }
 
-// images imports the artefacts' image archives.
-func images(m *machine.Machine) bootstrap.Resource {
+// importsQuickly reports whether the kubelet can start beside the import. Else it would try to pull the images.
+func importsQuickly(archives []artifact.Image) bool {
+	var size int64
+	for _, archive := range archives {
+		if size += archive.LocalSize; archive.LocalSize == 0 {
+			return false
+		}
+	}
+	return size <= quickImport
+}
+
+// images imports the artefacts' image archives, if wanted says so of them. They go one at a time: containerd
+// locks a layer by its name in the archive, which many share, and sleeps long on a lock.
+func images(m *machine.Machine, wanted func([]artifact.Image) bool) bootstrap.Resource {
 	return bootstrap.Later("images", func(ctx context.Context) ([]bootstrap.Resource, error) {
 		archives, err := sourceOf(m).Images(ctx)
-		if len(archives) == 0 {
+		if len(archives) == 0 || !wanted(archives) {
 			return nil, err
 		}
 		var present string
@@ -45,15 +60,12 @@ func images(m *machine.Machine) bootstrap.Resource {
 				return nil, bootstrap.NotYet(err)
 			}
 		}
-		chains := make([][]bootstrap.Resource, importsAtOnce)
-		for i, archive := range archives {
-			chains[i%importsAtOnce] = append(chains[i%importsAtOnce], importImage(archive, present))
-		}
+		slices.SortStableFunc(archives, func(a, b artifact.Image) int { return cmp.Compare(a.LocalSize, b.LocalSize) }) // pause first
 		var imports []bootstrap.Resource
-		for _, chain := range chains {
-			imports = append(imports, bootstrap.Sequence(chain...))
+		for _, archive := range archives {
+			imports = append(imports, importImage(archive, present))
 		}
-		return []bootstrap.Resource{bootstrap.Parallel(imports...)}, nil
+		return imports, nil
 	})
 }
 

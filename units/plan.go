@@ -49,7 +49,7 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 			c.Then = append(c.Then, servedRecorded(c))
 		}
 		done[c.Name] = bootstrap.Shared(bootstrap.Sequence(steps...), bootstrap.Parallel(c.Then...))
-		chains = append(chains, done[c.Name])
+		chains = append(chains, bootstrap.Sequence(done[c.Name], bootstrap.Sequence(c.Meanwhile...)))
 	}
 	for _, c := range servicesNotOn(m) {
 		chains = append(chains, Removed(c))

@@ -111,7 +111,7 @@ func unlessUpgrading(resource bootstrap.Resource) bootstrap.Resource {
 func upgradeSucceeded(m *machine.Machine) bootstrap.Resource {
 	return bootstrap.Later("upgrade", func(context.Context) ([]bootstrap.Resource, error) {
 		if upgrading() && m.Is("docker", true) {
-			return []bootstrap.Resource{upgradeEnded(), images(m)}, nil
+			return []bootstrap.Resource{upgradeEnded(), images(m, func([]artifact.Image) bool { return true })}, nil
 		}
 		return []bootstrap.Resource{upgradeEnded()}, nil
 	})

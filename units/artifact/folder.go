@@ -79,7 +79,11 @@ func (f *folder) images() (images []Image, err error) {
 	for _, entry := range entries {
 		if name := entry.Name(); filepath.Ext(name) == ".tar" && name[0] != '.' {
 			archive := localContent(filepath.Join(f.path, imagesFolder, name))
-			images = append(images, Image{Name: imagesFolder + "/" + name, Stamp: host.Stamp(archive.path), Open: archive.open})
+			image := Image{Name: imagesFolder + "/" + name, Stamp: host.Stamp(archive.path), Open: archive.open}
+			if info, err := os.Stat(archive.path); err == nil {
+				image.LocalSize = info.Size()
+			}
+			images = append(images, image)
 		}
 	}
 	return images, err

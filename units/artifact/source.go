@@ -80,6 +80,8 @@ type Image struct {
 	Name string
 	// Stamp changes whenever the archive does.
 	Stamp string
+	// LocalSize is its size if it lies in a folder, and else 0.
+	LocalSize int64
 	// Open may download, and so is for a Change's Do. The archive is verified before its first byte is read.
 	Open func(ctx context.Context) (archive io.ReadCloser, size int64, err error)
 }
