@@ -56,7 +56,7 @@ func runCommand(ctx context.Context, call cli.Call) error {
 		o.Kubeconfig = kube.AdminConf
 	}
 	if o.Service {
-		o.BuiltIn, o.Master = builtIn(settings.Settings), settings.NodeName
+		o.BuiltIn, o.Master = builtIn(settings.Settings, o.TakeTurns), settings.NodeName
 	}
 	if settings.Given("timeout") {
 		var cancel context.CancelFunc

@@ -64,7 +64,7 @@ metadata:
   namespace: kube-system
   labels: {k8s-app: kube-dns}
 spec:
-  # No replicas here: it starts with one, and whoever scales it is not overruled.
+  $REPLICAS
   selector:
     matchLabels: {k8s-app: kube-dns}
   template:
@@ -81,7 +81,8 @@ spec:
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
+          whenUnsatisfiable: $UNSPREAD
+          matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels: {k8s-app: kube-dns}
       securityContext:

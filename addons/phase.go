@@ -53,7 +53,7 @@ func Service(m *machine.Machine) units.Component {
 }
 
 // builtIn is the built-in addons that are switched on.
-func builtIn(settings config.Settings) []Manifest {
-	all := []Manifest{CoreDNS(settings.Cluster.DNSDomain, settings.Cluster.DNSServiceIP())}
+func builtIn(settings config.Settings, severalMasters bool) []Manifest {
+	all := []Manifest{CoreDNS(settings.Cluster.DNSDomain, settings.Cluster.DNSServiceIP(), severalMasters)}
 	return slices.DeleteFunc(all, func(addon Manifest) bool { return slices.Contains(settings.DisableAddons, addon.Name) })
 }

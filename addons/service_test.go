@@ -134,7 +134,7 @@ func TestOnlyTheServiceIgnoresAProxy(t *testing.T) {
 
 func TestCoreDNSIsAccepted(t *testing.T) {
 	s := newSite(t)
-	s.startService(string(CoreDNS("example.test", netip.MustParseAddr("10.96.0.10")).Content))
+	s.startService(string(CoreDNS("example.test", netip.MustParseAddr("10.96.0.10"), false).Content))
 	s.awaitHealth()
 	if got := s.field("/api/v1/namespaces/kube-system/services/kube-dns", "spec", "clusterIP"); got != "10.96.0.10" {
 		t.Errorf("the address is %s", got)

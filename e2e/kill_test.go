@@ -48,7 +48,7 @@ func (h host) interrupt(t *testing.T, command string, moment time.Duration, cutP
 	}
 	const authority = "cat /etc/kubernetes/pki/ca.crt 2>/dev/null || true"
 	ca := h.sh(t, authority)
-	h.sh(t, command+"; bootstrap status --wait --timeout 2m")
+	h.sh(t, command+"; "+healthy)
 	if ca != "" {
 		equal(t, h.sh(t, authority), ca)
 	}

@@ -24,6 +24,7 @@ const (
 	switchIP    = "192.168.77.254"
 	asMaster    = "bootstrap --timeout 3m --role master --token " + token + artifacts
 	asNode      = "bootstrap --timeout 3m --master " + masterIP + " --token " + token + artifacts
+	healthy     = "bootstrap status --wait --timeout 2m"
 	// patience bounds every wait. It is far above what anything takes, so that no test depends on speed.
 	patience = 2 * time.Minute
 )

@@ -7,7 +7,6 @@ import (
 )
 
 const (
-	healthy = "bootstrap status --wait --timeout 2m"
 	etcdctl = `/mnt/stock/artifacts/bin/etcdctl --endpoints https://127.0.0.1:2379 --cacert /etc/kubernetes/pki/etcd/ca.crt \
 		--cert /etc/kubernetes/pki/etcd/server.crt --key /etc/kubernetes/pki/etcd/server.key `
 	// memberNames marks learners with "true".
@@ -45,6 +44,7 @@ func TestSeveralMasters(t *testing.T) {
 		m.try("bootstrap").exits(t, 0, "nothing to change")
 	}
 	equal(t, m3.sh(t, "kubectl get secret kept -o jsonpath={.data.a}"), "Yg==")
+	m1.until(t, "test $(kubectl -n kube-system get pods -o wide | awk '$2 == \"1/1\" && $3 == \"Running\" { print $7 }' | sort -u | wc -l) = 2") // CoreDNS
 	m1.sh(t, "bootstrap token revoke "+strings.Fields(join)[6])
 	m1.until(t, "! kubectl -n kube-system get secret bootstrap-master-keys")
 
@@ -115,7 +115,9 @@ func TestSeveralMasters(t *testing.T) {
 		m2.until(t, "kubectl delete node m1 --ignore-not-found")
 		m2.until(t, "test \"$("+memberNames+")\" = 'm2 m3'")
 		m1.powerOn(t)
-		m1.sh(t, m3.sh(t, "bootstrap token --role master")+artifacts+" --timeout 3m")
+		rejoin := m3.sh(t, "bootstrap token --role master") + artifacts + " --timeout 3m"
+		m1.try(rejoin + " 2>&1 | { grep -qm1 'add as a learner'; pkill -KILL -x bootstrap; }")
+		m1.sh(t, rejoin)
 		equal(t, m1.sh(t, memberNames), "m1 m2 m3")
 		n1.lostNoWrite(t, m1)
 	})

@@ -70,8 +70,8 @@ func TestOperating(t *testing.T) {
 				h.powerOff(t)
 				h.powerOn(t)
 			}
-			m.sh(t, "bootstrap status --wait --timeout 2m")
-			n1.sh(t, "bootstrap status --wait --timeout 2m")
+			m.sh(t, healthy)
+			n1.sh(t, healthy)
 			equal(t, m.until(t, fetch("a", "a")), "a")
 		}
 	})
@@ -82,8 +82,8 @@ func TestOperating(t *testing.T) {
 		m.number, n1.number = 30, 31
 		m.powerOn(t)
 		n1.powerOn(t)
-		m.sh(t, "bootstrap status --wait --timeout 2m")
-		n1.sh(t, "bootstrap status --wait --timeout 2m")
+		m.sh(t, healthy)
+		n1.sh(t, healthy)
 		equal(t, m.until(t, fetch("a", "a")), "a")
 		n1.until(t, "bootstrap check")
 		contains(t, n1.sh(t, "cat /etc/salt/minion.d/grains.conf"), "minion_ip: 192.168.77.31")
@@ -149,14 +149,11 @@ func TestOperating(t *testing.T) {
 }
 
 func testStatus(t *testing.T, m, n1 host) {
-	healthy := m.sh(t, "bootstrap status --wait --timeout 2m")
-	t.Log("\n" + healthy)
-	contains(t, healthy, "ok: grains, network, units, addons", "ok: etcd, apiserver", "sdn on eth2 with MTU 1450 and 1 peers", "valid until 20", "applied 6 objects", "slowest of")
+	contains(t, m.sh(t, healthy), "ok: grains, network, units, addons", "ok: etcd, apiserver", "sdn on eth2 with MTU 1450 and 1 peers", "valid until 20", "applied 6 objects", "slowest of")
 	m.write(t, "/etc/kubernetes/addons/bad.yaml", "a: [\n")
 	m.sh(t, "systemctl stop scheduler; echo >>/etc/default/kubelet")
 	m.until(t, "! bootstrap status >/tmp/status && grep bad.yaml /tmp/status")
-	sick := m.try("bootstrap status").exits(t, 1, "FAILED scheduler: it is not running; next: run `bootstrap`", "file /etc/default/kubelet: would update", "pruning is on hold")
-	t.Log("\n" + sick.stdout)
+	m.try("bootstrap status").exits(t, 1, "FAILED scheduler: it is not running; next: run `bootstrap`", "file /etc/default/kubelet: would update", "pruning is on hold")
 	var parsed struct {
 		Healthy  bool
 		Sections []struct{ Name string }
@@ -165,9 +162,9 @@ func testStatus(t *testing.T, m, n1 host) {
 	if err := json.Unmarshal([]byte(m.try("bootstrap status --json").exits(t, 1).stdout), &parsed); err != nil || parsed.Healthy || len(parsed.LastRun.Steps) == 0 {
 		t.Errorf("%+v, %v", parsed, err)
 	}
-	equal(t, fmt.Sprint(parsed.Sections), "[{phases} {network} {services} {certificates} {addons} {drift}]")
-	waiting := m.start("bootstrap status --wait --timeout 2m")
+	equal(t, fmt.Sprint(parsed.Sections), "[{phases} {network} {services} {certificates} {backups} {addons} {drift}]")
+	waiting := m.start(healthy)
 	m.sh(t, "rm /etc/kubernetes/addons/bad.yaml; bootstrap")
 	waiting().ok(t)
-	n1.sh(t, "bootstrap status --wait --timeout 2m")
+	n1.sh(t, healthy)
 }

@@ -93,20 +93,15 @@ func (r *relay) pass(ctx context.Context, near net.Conn) {
 }
 
 // route is nil while no master has been found.
-func (r *relay) route(ctx context.Context) *route {
-	r.mu.Lock()
-	current := r.current
-	r.mu.Unlock()
-	if current == nil {
-		return r.choose(ctx)
-	}
-	return current
-}
+func (r *relay) route(ctx context.Context) *route { return r.replace(ctx, nil) }
 
-// choose turns to the first master that is ready. If none is, it stays where it is.
-func (r *relay) choose(ctx context.Context) *route {
+// replace turns from failed to the first master that is ready. If none is, it stays where it is.
+func (r *relay) replace(ctx context.Context, failed *route) *route {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.current != failed {
+		return r.current
+	}
 	name, err := machine.FindMaster(ctx, r.hosts())
 	if err != nil || (r.current != nil && r.current.host == name) {
 		return r.current
@@ -165,7 +160,7 @@ func (r *relay) watch(ctx context.Context) {
 			probed = current
 		}
 		if !isReady(ctx, client) && !isReady(ctx, client) { //nolint:staticcheck // twice on purpose
-			r.choose(ctx)
+			r.replace(ctx, current)
 		}
 	}
 }
