@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
+
+	"bootstrap/bootstrap/yamlerror"
 	kubeyaml "sigs.k8s.io/yaml"
 )
 
@@ -89,7 +91,7 @@ func TestBrokenFileNamesItsLine(t *testing.T) {
 		"bracket.yaml":      {"a: 1\nb: 1\nc: [a, b\nd: 1\n", "line 3: "},
 		"quote.yaml":        {"a: 1\nb: 'x\n  y'\nc: 'x\nd: 1\n", "line 4: "},
 		"no-break.yaml":     {"a:\u00a01\nb: 1\n", "line 2: mapping values are not allowed in this context; replace the no-break"},
-		"far.yaml":          {strings.Repeat("# padding\n", searchWindow/8) + "a: b: c", "line 1 or later: "},
+		"far.yaml":          {strings.Repeat("# padding\n", yamlerror.SearchWindow/8) + "a: b: c", "line 1 or later: "},
 		"no-separator.yaml": {plainYAML + plainYAML, "line 9: the key is there twice"},
 		"no-kind.yaml":      {plainYAML + "---\nreplicas: 3\n", "line 10: apiVersion or kind is missing"},
 		"no-name.yaml":      {"apiVersion: v1\nkind: Pod\nmetadata: {generateName: a}", "line 1: the Pod needs"},

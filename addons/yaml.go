@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"bootstrap/bootstrap/yamlerror"
 )
 
 const (
@@ -41,7 +43,7 @@ func decodeYAML(text []byte, each func(document) error) error {
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return syntaxError(text, line, err)
+			return yamlerror.Explain(text, line, err)
 		}
 		line = root.Content[0].Line
 		value, err := expansion.value(root.Content[0], 0)

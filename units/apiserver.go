@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
-	"regexp"
 	"strconv"
 
 	"bootstrap/bootstrap"
@@ -90,12 +89,6 @@ resources:
 `, base64.StdEncoding.EncodeToString(key)), err
 }
 
-var failedCheck = regexp.MustCompile(`\[-\](\S+)`)
-
 func apiIsReady(ctx context.Context, m *machine.Machine) error {
-	err := m.WithClient(func(client *kube.Client) error { return client.Ping(ctx, "/readyz") })
-	if failed := failedCheck.FindStringSubmatch(fmt.Sprint(err)); failed != nil {
-		return bootstrap.NotYetf("its check %s has not passed", failed[1])
-	}
-	return bootstrap.NotYet(err)
+	return bootstrap.NotYet(m.WithClient(func(client *kube.Client) error { return client.Ping(ctx, "/readyz") }))
 }

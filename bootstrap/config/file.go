@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/yamlerror"
 )
 
 const maxFileSize = 1 << 20
@@ -27,7 +28,7 @@ func readFile(path string, into *sections) (layer, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return values, errors.Join(append(problems, into.read(path, text))...)
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, fmt.Errorf("%s: %w", path, yamlerror.Explain(text, 1, err))
 		}
 		root := document.Content[0]
 		if root.Kind != yaml.MappingNode && root.ShortTag() != "!!null" {

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
+
+	"bootstrap/bootstrap/yamlerror"
 )
 
 // optionalMark stands above a key that users may also set themselves, so that ours can be told from
@@ -20,7 +22,7 @@ func mergeText(existing []byte, wanted *yaml.Node) (text []byte, changed bool, e
 	existing = bytes.ReplaceAll(existing, []byte("\r\n"), []byte("\n")) // or comments would gain blank lines
 	decoder := yaml.NewDecoder(bytes.NewReader(existing))
 	if err := decoder.Decode(&document); err != nil && !errors.Is(err, io.EOF) {
-		return nil, false, err
+		return nil, false, yamlerror.Explain(existing, 1, err)
 	}
 	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
 		return nil, false, errors.New("it has more than one document")

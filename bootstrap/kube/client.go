@@ -6,9 +6,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -78,9 +80,14 @@ func classify(err error) error {
 	return bootstrap.NotYet(err)
 }
 
-// Ping returns nil if path answers with success. A failure has the body in its text.
+var failedCheck = regexp.MustCompile(`\[-\](\S+)`)
+
+// Ping returns nil if path answers with success.
 func (c *Client) Ping(ctx context.Context, path string) error {
 	_, err := c.raw(ctx, c.request(http.MethodGet, path))
+	if failed := failedCheck.FindStringSubmatch(fmt.Sprint(err)); failed != nil {
+		return bootstrap.NotYetf("its check %s has not passed", failed[1])
+	}
 	return err
 }
 

@@ -64,8 +64,6 @@ func FindMaster(ctx context.Context, hosts []string) (string, error) {
 
 // FirstAnswering asks all hosts for path, and returns the first that has a certificate from ca and says yes.
 func FirstAnswering(ctx context.Context, ca []byte, hosts []string, path string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, ProbeTimeout)
-	defer cancel()
 	type answer struct {
 		host string
 		err  error
@@ -73,6 +71,9 @@ func FirstAnswering(ctx context.Context, ca []byte, hosts []string, path string)
 	answers := make(chan answer, len(hosts))
 	for _, name := range hosts {
 		go func() {
+			// The slower ones are left to finish: client-go would print a line for each that is cut off.
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ProbeTimeout)
+			defer cancel()
 			client, err := AnonymousClient(name, ca)
 			if err == nil {
 				defer client.Close()

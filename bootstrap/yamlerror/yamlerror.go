@@ -1,4 +1,5 @@
-package addons
+// Package yamlerror words YAML's syntax errors for the person who wrote the file.
+package yamlerror
 
 import (
 	"bytes"
@@ -13,15 +14,15 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// searchWindow bounds the text that is parsed over and over to find an error's line.
-const searchWindow = 1 << 20
+// SearchWindow bounds the text that is parsed over and over to find an error's line.
+const SearchWindow = 1 << 20
 
 var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
-// syntaxError words the parser's error for text, in which a sound document begins at goodLine. The
+// Explain words the parser's error for text, in which a sound document begins at goodLine. The
 // parser names the line where the enclosing block began, or none, so this searches for the shortest run
 // of lines that has the same error.
-func syntaxError(text []byte, goodLine int, err error) error {
+func Explain(text []byte, goodLine int, err error) error {
 	message := parserPrefix.ReplaceAllString(err.Error(), "")
 	shown := message
 	if strings.HasPrefix(message, "unknown anchor") { // its name may be a password that starts with *
@@ -33,7 +34,7 @@ func syntaxError(text []byte, goodLine int, err error) error {
 		if number++; number < goodLine {
 			continue
 		}
-		if size += len(line); size > searchWindow {
+		if size += len(line); size > SearchWindow {
 			break
 		}
 		lines = append(lines, line)
@@ -45,10 +46,12 @@ func syntaxError(text []byte, goodLine int, err error) error {
 	bad := sort.Search(len(lines), func(i int) bool { return firstSyntaxError(lines[:i+1]) == whole })
 	if bytes.HasPrefix(bytes.TrimLeft(lines[bad], " "), []byte("\t")) {
 		shown += "; indent with spaces, not tabs"
+	} else if bytes.HasPrefix(lines[bad], []byte("```")) {
+		shown += "; remove this fence, which came along from a web page"
 	} else if bytes.ContainsRune(bytes.Join(lines[max(bad-1, 0):bad+1], nil), '\u00a0') {
 		shown += "; replace the no-break spaces on this line or the one before"
 	}
-	return lineErrorf(goodLine+bad, "%s", shown)
+	return fmt.Errorf("line %d: %s", goodLine+bad, shown)
 }
 
 func firstSyntaxError(lines [][]byte) string {
