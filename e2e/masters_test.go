@@ -97,6 +97,9 @@ func TestSeveralMasters(t *testing.T) {
 		victim.sh(t, "nft delete table ip cut; "+healthy)
 		n1.lostNoWrite(t, victim)
 	})
+	t.Run("a master makes backups by itself", func(t *testing.T) {
+		m1.until(t, "bootstrap restore --dry-run /var/lib/bootstrap/backups/regular-* >/tmp/said || grep 'a whole backup' /tmp/said")
+	})
 	t.Run("all lose power, and one returns at a new address", func(t *testing.T) {
 		for _, m := range masters {
 			m.powerOff(t)

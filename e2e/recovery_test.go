@@ -58,7 +58,7 @@ func TestUpgradeAndRestore(t *testing.T) {
 		m.until(t, "test \"$(kubectl get nodes -o jsonpath={..kubeletVersion} | xargs -n1 | cut -c-7 | uniq)\" = v1.34.3")
 		m.until(t, stillTalking)
 		equal(t, m.sh(t, "kubectl get pods a b -o jsonpath={..restartCount}"), "0 0")
-		lacks(t, m.sh(t, "ls -A /opt/bootstrap")+n1.sh(t, "ls -A /opt/bootstrap"), "1.33.4", "previous")
+		lacks(t, m.sh(t, "find /opt/bootstrap")+n1.sh(t, "find /opt/bootstrap"), "1.33.4", "previous")
 		m.sh(t, "ls /var/lib/bootstrap/backups/before-upgrade-*")
 		n1.lostNoWrite(t, m)
 	})
@@ -75,7 +75,6 @@ func TestUpgradeAndRestore(t *testing.T) {
 	})
 
 	m.sh(t, "kubectl create secret generic kept --from-literal a=b")
-	m.until(t, "ls /var/lib/bootstrap/backups/regular-*")
 	m.try("bootstrap backup /nowhere/backup").exits(t, 2, "no such file")
 	n1.try("bootstrap backup /tmp/backup").exits(t, 2, "no master")
 	acknowledged := strings.Fields(n1.sh(t, "tail -1 /tmp/written"))[0]

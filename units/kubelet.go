@@ -61,11 +61,14 @@ resolvConf: %q
 clusterDNS: [%q]
 clusterDomain: %q
 `, kube.CACert, !m.Cluster.Kubeadm, m.Cluster.Kubeadm, "unix://"+containerdSocket, cgroupDriver, staticPods, resolverFile(), m.Cluster.DNSServiceIP(), m.Cluster.DNSDomain)
-	if !strings.HasPrefix(binDir(), "/usr/") { // it creates this folder, by default in /usr
-		config += "volumePluginDir: /var/lib/kubelet/volume-plugins\n"
+	volumePlugins := "/usr/libexec/kubernetes/kubelet-plugins/volume/exec" // the kubelet's default
+	if !strings.HasPrefix(binDir(), "/usr/") {
+		volumePlugins = kubeletData + "/volume-plugins"
 	}
+	config += fmt.Sprintf("volumePluginDir: %q\n", volumePlugins)
 	c.Files = []bootstrap.Resource{
 		host.Folder{Path: staticPods, Mode: 0o755},
+		host.Folder{Path: volumePlugins, Mode: 0o755}, // or the kubelet would make it, and a reset leave it
 		host.File{Path: kubeletConfig, Content: []byte(config), Mode: 0o644},
 	}
 	c.fileFlag("config", kubeletConfig)

@@ -11,9 +11,9 @@ import (
 	"bootstrap/bootstrap/host"
 )
 
-// previousDir has a hard link to each program that was in use before an upgrade. That also keeps one
-// that is replaced under the same version.
-const previousDir = Dir + "/.previous"
+// previousPrefix marks a hard link, beside a program, to what that was before an upgrade. It also keeps
+// one that is replaced under the same version.
+const previousPrefix = ".previous-"
 
 // A Previous is a program as it was before an upgrade.
 type Previous struct {
@@ -39,22 +39,30 @@ func (s *Source) Replaces(ctx context.Context, p Program) (bool, error) {
 
 // Keep holds on to those of the programs that are installed, until Discard.
 func Keep(programs []Program) (kept []Previous, err error) {
-	if err := errors.Join(Discard(), host.MakeFolder(previousDir, 0o700)); err != nil {
+	if err := Discard(); err != nil {
 		return nil, err
 	}
 	for _, p := range programs {
 		if path, version := installed(p); path != "" && p.Release != Go {
 			kept = append(kept, Previous{p.Links, path, version})
-			err = errors.Join(err, os.Link(path, kept[len(kept)-1].copy()))
+			err = errors.Join(err, os.Link(path, kept[len(kept)-1].copy()), host.SyncFolder(filepath.Dir(path)))
 		}
 	}
-	return kept, errors.Join(err, host.SyncFolder(previousDir))
+	return kept, err
 }
 
 // Discard lets go of what Keep holds.
-func Discard() error { return os.RemoveAll(previousDir) }
+func Discard() error {
+	copies, err := filepath.Glob(Dir + "/*/" + previousPrefix + "*")
+	for _, path := range copies {
+		err = errors.Join(err, os.Remove(path))
+	}
+	return err
+}
 
-func (p Previous) copy() string { return filepath.Join(previousDir, filepath.Base(p.Target)) }
+func (p Previous) copy() string {
+	return filepath.Join(filepath.Dir(p.Target), previousPrefix+filepath.Base(p.Target))
+}
 
 // Back is the program in use again.
 func (p Previous) Back() bootstrap.Resource {
@@ -67,8 +75,7 @@ func (p Previous) Back() bootstrap.Resource {
 			return nil, err
 		}
 		return &bootstrap.Change{Summary: "put back", Makes: host.FileThing(p.Target), Do: func(context.Context) error {
-			dir := filepath.Dir(p.Target)
-			return errors.Join(host.MakeFolder(dir, 0o755), os.Rename(p.copy(), p.Target), host.SyncFolder(dir))
+			return errors.Join(os.Rename(p.copy(), p.Target), host.SyncFolder(filepath.Dir(p.Target)))
 		}}, nil
 	})
 	return bootstrap.Sequence(append([]bootstrap.Resource{file}, linksTo(p.Target, p.Links)...)...)
