@@ -43,6 +43,7 @@ func TestSeveralMasters(t *testing.T) {
 		lacks(t, flags, "election-timeout", "leader-elect=false", "take-turns=false")
 		m.try("bootstrap").exits(t, 0, "nothing to change")
 	}
+	n1.until(t, "grep 'server: https://127.0.0.1' /etc/kubernetes/kubelet.conf; "+healthy)
 	equal(t, m3.sh(t, "kubectl get secret kept -o jsonpath={.data.a}"), "Yg==")
 	m1.until(t, "test $(kubectl -n kube-system get pods -o wide | awk '$2 == \"1/1\" && $3 == \"Running\" { print $7 }' | sort -u | wc -l) = 2") // CoreDNS
 	m1.sh(t, "bootstrap token revoke "+strings.Fields(join)[6])

@@ -93,9 +93,8 @@ func (c *cluster) testHealing(t *testing.T) {
 		"sysctl -w net.bridge.bridge-nf-call-iptables=0",
 		"rm /etc/cni/net.d/*",
 	} {
-		t.Log(damage)
 		c.n1.sh(t, damage)
-		c.n1.until(t, healed)
+		c.n1.until(t, healed+" # after "+damage)
 		equal(t, c.m.until(t, fetch("a", c.b)), "b")
 	}
 	equal(t, c.n1.sh(t, addresses), before)
@@ -120,7 +119,6 @@ func (c *cluster) testFirewalls(t *testing.T) {
 		{"iptables-legacy -P FORWARD DROP", "iptables-legacy -S FORWARD | grep 'P FORWARD DROP'", "iptables-legacy -P FORWARD ACCEPT; iptables-legacy -F"},
 		{nftPolicy, "nft list chain inet mine through | grep 'policy drop'", "nft delete table inet mine"},
 	} {
-		t.Log(firewall.close)
 		c.n1.sh(t, firewall.close)
 		equal(t, c.m.until(t, fetch("a", "b")), "b")
 		equal(t, c.m.until(t, fetch("a", switchIP+":8080")), c.n1.ip())

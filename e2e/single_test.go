@@ -72,7 +72,7 @@ func (h host) testBadInput(t *testing.T) {
 		"NUM_MINIONS=300 " + asNode:                                      {"minions"},
 		asSingle + " --iface eth9":                                       {"iface", "eth2"},
 		asSingle + " --cluster-range 192.168.0.0/16":                     {"cluster-range", "cut off"},
-		asMaster + " --master 192.168.77.99":                             {"master", "not this machine"},
+		asSingle + " --role master --master 192.168.77.99":               {"master", "not this machine"},
 		"setpriv --reuid 65534 --clear-groups --regid 65534 " + asSingle: {"root"},
 	} {
 		h.try(command).exits(t, 2, mentions...)

@@ -13,7 +13,7 @@ func clusterKeys(m *machine.Machine) []bootstrap.Resource {
 	if !m.InCluster {
 		return nil
 	}
-	nodeConf := pki.KubeconfigFor(kube.KubeletConf, machine.LocalServer, kube.NodeCredential)
+	nodeConf := nodeKubeconfig(m)
 	if !m.IsMaster() {
 		return []bootstrap.Resource{nodeConf}
 	}
@@ -23,6 +23,10 @@ func clusterKeys(m *machine.Machine) []bootstrap.Resource {
 		pki.KubeconfigFor(kube.SuperAdminConf, machine.LocalServer, kube.SuperAdminCredential),
 		nodeConf,
 	}
+}
+
+func nodeKubeconfig(m *machine.Machine) bootstrap.Resource {
+	return pki.KubeconfigFor(kube.KubeletConf, m.Server(), kube.NodeCredential)
 }
 
 func masterCredentials(m *machine.Machine) []bootstrap.Resource {

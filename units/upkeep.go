@@ -43,14 +43,6 @@ func keepUp(ctx context.Context, m *machine.Machine, ready func(), later []func(
 		return errors.Join(system().stop(ctx, "kubelet"), system().stop(ctx, "kube-proxy"))
 	}
 	ready()
-	mastersChanged := bootstrap.NewSignal()
-	if m.IsMaster() {
-		client, err := m.Client()
-		if err != nil {
-			return err
-		}
-		go cluster.FollowMasters(ctx, client, mastersChanged.Notify)
-	}
 	for {
 		pause := upkeepEvery
 		if err := upkeep(ctx, later); err != nil && ctx.Err() == nil {
@@ -63,7 +55,7 @@ func keepUp(ctx context.Context, m *machine.Machine, ready func(), later []func(
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-mastersChanged:
+		case <-cluster.MastersChanged:
 		case <-time.After(pause):
 		}
 	}
@@ -92,6 +84,7 @@ func upkeep(ctx context.Context, later []func(*machine.Machine) Component) error
 			return err
 		}
 	}
+	m.ChooseRelay(ctx)
 	components := componentsOf(m)
 	if m.IsMaster() {
 		for _, describe := range later {
@@ -114,7 +107,7 @@ func upkeep(ctx context.Context, later []func(*machine.Machine) Component) error
 
 // upkeepPlan renews all before it restarts any: a service may not start until another has its certificate.
 func upkeepPlan(m *machine.Machine, components []Component, moved, grown bool) bootstrap.Resource {
-	files := []bootstrap.Resource{cluster.Renewal(m)}
+	files := []bootstrap.Resource{cluster.Renewal(m), nodeKubeconfig(m)}
 	if m.IsMaster() {
 		files = masterCredentials(m)
 	}

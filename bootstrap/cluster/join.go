@@ -255,7 +255,11 @@ func (j *joining) readNode(ctx context.Context, login *rest.Config, credential [
 	}
 	defer client.Close()
 	err = bootstrap.Retry(ctx, func(ctx context.Context) (err error) {
-		node, err = kube.Get[kube.Node](ctx, client, nodePath(j.m.NodeName))
+		if node, err = kube.Get[kube.Node](ctx, client, nodePath(j.m.NodeName)); err != nil {
+			return err
+		}
+		masters, err := kube.List[kube.Node](ctx, client, MasterNodes)
+		j.m.Relays = j.m.Relays || (!j.m.IsMaster() && len(masters) > 1) // at once, to spare the kubelet a restart
 		return err
 	})
 	return node, err

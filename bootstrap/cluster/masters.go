@@ -39,8 +39,11 @@ func ListMasters(ctx context.Context, m *machine.Machine) (masters []machine.Mas
 	return masters, err
 }
 
-// FollowMasters keeps machine.KnownMasters current until ctx ends, and calls changed after each change.
-func FollowMasters(ctx context.Context, client *kube.Client, changed func()) {
+// MastersChanged tells the agent's upkeep that machine.KnownMasters has.
+var MastersChanged = bootstrap.NewSignal()
+
+// followMasters keeps machine.KnownMasters current until ctx ends, and calls changed after each change.
+func followMasters(ctx context.Context, client *kube.Client, changed func()) {
 	var nodes []kube.Node
 	stored, _, _ := machine.KnownMasters.Load() // a damaged list is replaced
 	store := func(all []kube.Node) {
@@ -54,6 +57,7 @@ func FollowMasters(ctx context.Context, client *kube.Client, changed func()) {
 			return
 		}
 		stored = masters
+		MastersChanged.Notify()
 		changed()
 	}
 	kube.Follow(ctx, client, MasterNodes, kube.Follower[kube.Node]{Reset: store, Change: func(node kube.Node, deleted bool) {

@@ -37,11 +37,19 @@ type route struct {
 	leave context.CancelFunc
 }
 
-// Relay is a node's duty to give its services the API on loopback, whichever master is up.
+// Relay is the agent's duty to know the masters and, on a node, to give the API on loopback, whichever is up.
 func Relay(ctx context.Context, m *machine.Machine, ready func()) error {
-	if !m.InCluster || m.IsMaster() {
+	if !m.InCluster {
 		ready()
 		return nil
+	}
+	if m.IsMaster() {
+		ready()
+		client, err := m.Client()
+		if err == nil {
+			followMasters(ctx, client, func() {})
+		}
+		return err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint("127.0.0.1:", kube.Port))
 	if err != nil {
@@ -54,7 +62,7 @@ func Relay(ctx context.Context, m *machine.Machine, ready func()) error {
 	}
 	r := &relay{doubt: bootstrap.NewSignal(), grown: bootstrap.NewSignal()}
 	if !m.Cluster.Kubeadm { // there, a node may read no Node but its own
-		go FollowMasters(ctx, client, r.grown.Notify)
+		go followMasters(ctx, client, r.grown.Notify)
 		go hearCalls(ctx, r.called)
 	}
 	go r.watch(ctx)

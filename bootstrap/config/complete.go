@@ -86,6 +86,9 @@ func (l *Loaded) Adopt(cluster Cluster) (err error) {
 
 // Over returns the master's settings with this node's own laid over them.
 func (l *Loaded) Over(cluster Cluster) (Cluster, error) {
+	if !l.Roles.Has(Master) {
+		cluster.Minions = 0 // only masters hand out ranges
+	}
 	var problems []error
 	for _, setting := range Table {
 		if (!setting.Shared && !setting.Inherited) || !l.Given(setting.Name) {

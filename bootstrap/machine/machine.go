@@ -38,6 +38,8 @@ type Machine struct {
 	CloudIsSetting bool `json:"cloudIsSetting,omitempty"`
 	// Shares marks a master that is, or ever was, one of several, and so takes no shortcuts.
 	Shares bool `json:"shares,omitempty"`
+	// Relays marks a node whose services reach the API through the agent: see ChooseRelay.
+	Relays bool `json:"relays,omitempty"`
 	// UsersFiles is the files that the settings come from or name, for a backup.
 	UsersFiles []string `json:"usersFiles,omitempty"`
 	// MasterIsNew says that the master's name differs from that of the last run.
@@ -112,8 +114,16 @@ func (m *Machine) MasterName() string {
 	return m.Master
 }
 
-// LocalServer is where every machine's services reach the API: a master's own, or else the agent's relay.
+// LocalServer is the API on loopback: a master's own, or else the agent's relay.
 var LocalServer = ServerURL("127.0.0.1")
+
+// Server is the URL at which the kubelet and kube-proxy reach the API.
+func (m *Machine) Server() string {
+	if m.IsMaster() || m.Relays {
+		return LocalServer
+	}
+	return ServerURL(m.givenHost())
+}
 
 // PublicHost is where other machines reach this master's API.
 func (m *Machine) PublicHost() string { return cmp.Or(m.Cluster.APIAddress, m.Address().String()) }

@@ -50,6 +50,25 @@ func (m *Machine) MasterHosts() []string {
 
 func (m *Machine) givenHost() string { return cmp.Or(m.Cluster.APIAddress, m.Master) }
 
+// ChooseRelay turns a node to the agent's relay, for good, once the name that it was given is not enough:
+// there are several masters, or the one is elsewhere. Until then, its kubelet does not depend on the agent.
+func (m *Machine) ChooseRelay(ctx context.Context) {
+	known, _, _ := KnownMasters.Load()
+	switch {
+	case m.Relays || m.IsMaster() || len(known) == 0:
+	case len(known) > 1:
+		m.Relays = true
+	case m.givenHost() != known[0].Address.String():
+		// The name may lead there by DNS, NAT or a load balancer. If neither answers, the master is down.
+		ca, _ := os.ReadFile(kube.CACert)
+		answers := func(name string) bool {
+			_, err := FirstAnswering(ctx, ca, []string{name}, "/version")
+			return err == nil
+		}
+		m.Relays = !answers(m.givenHost()) && answers(known[0].Address.String()) && !answers(m.givenHost())
+	}
+}
+
 // FindMaster returns the first of hosts at which this cluster's API is ready. A single one is not asked.
 func FindMaster(ctx context.Context, hosts []string) (string, error) {
 	if len(hosts) == 1 {

@@ -53,7 +53,7 @@ func loadTarget(ctx context.Context, sources config.Sources, setsUp bool) (*targ
 	}
 	m := &machine.Machine{Settings: input.Settings, Input: input, InCluster: setsUp || before.InCluster, NICName: before.NICName,
 		Established: before.InCluster, LastAddress: before.LastAddress, CloudIsSetting: input.Cloud != "",
-		UsersFiles: input.Files(), Shares: before.Shares, MasterIsNew: !before.InCluster || input.Master != before.Master}
+		UsersFiles: input.Files(), Shares: before.Shares, Relays: before.Relays, MasterIsNew: !before.InCluster || input.Master != before.Master}
 	if setsUp {
 		if err := m.ChooseFounding(ctx); err != nil {
 			return nil, err
