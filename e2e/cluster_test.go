@@ -170,7 +170,14 @@ func (c *cluster) testRestarts(t *testing.T) {
 	equal(t, c.n1.restartedBy(t, "echo >>/root/copy/bin/containerd; bootstrap"), "containerd")
 	equal(t, c.n1.restartedBy(t, "rm -r /root/copy; bootstrap"), "")
 	equal(t, c.n1.restartedBy(t, "bootstrap"+artifacts), "containerd")
-	equal(t, c.m.sh(t, "kubectl get pod a -o jsonpath={..restartCount}"), "0")
+	c.neverRestarted(t)
+}
+
+func (c *cluster) neverRestarted(t *testing.T) {
+	t.Helper()
+	if c.m.sh(t, "kubectl get pod a -o jsonpath={..restartCount}") != "0" {
+		t.Fatal("the pod has restarted:\n", c.m.sh(t, "kubectl events --for pod/a"), "\n", c.n1.sh(t, "journalctl -u containerd -o short-precise | grep -v 'level=info' | tail -30"))
+	}
 }
 
 func (c *cluster) testFixedSettings(t *testing.T) {

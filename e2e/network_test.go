@@ -100,7 +100,7 @@ func (c *cluster) testHealing(t *testing.T) {
 	equal(t, c.n1.sh(t, addresses), before)
 	equal(t, c.n1.processes(t), agent)
 	equal(t, c.m.until(t, fetch("a", "a")), "a")
-	equal(t, c.m.sh(t, "kubectl get pod a -o jsonpath={..restartCount}"), "0")
+	c.neverRestarted(t)
 	c.n1.sh(t, "ip route del 172.31.0.0/24; nft delete table ip theirs; ip link del theirs") // they are still there
 
 	c.m.sh(t, "systemctl kill --signal STOP apiserver")
