@@ -165,11 +165,13 @@ func (c *cluster) testRestarts(t *testing.T) {
 	contains(t, labels, "rack=8")
 	lacks(t, labels, "disk=ssd")
 
+	tasks := c.n1.sh(t, "ctr -n k8s.io tasks list -q | wc -l")
 	// The same programs from another place, then one that differs, then no folder at all.
 	equal(t, c.n1.restartedBy(t, "cp -r /mnt/stock/artifacts /root/copy; cd /root; bootstrap --artifacts copy"), "")
 	equal(t, c.n1.restartedBy(t, "echo >>/root/copy/bin/containerd; bootstrap"), "containerd")
 	equal(t, c.n1.restartedBy(t, "rm -r /root/copy; bootstrap"), "")
 	equal(t, c.n1.restartedBy(t, "bootstrap"+artifacts), "containerd")
+	equal(t, c.n1.sh(t, "ctr -n k8s.io tasks list -q | wc -l"), tasks)
 	c.neverRestarted(t)
 }
 

@@ -60,10 +60,17 @@ options = { SystemdCgroup = %t }
 
 [plugins."io.containerd.grpc.v1.cri".registry]
 config_path = %q
-%s`, pauseImage, !host.CanLowerOOMScore(), machine.CNIBinDir, underSystemd(), registriesDir, registryLogins(m.Registries))
+%s`, pauseImage, !host.CanLowerOOMScore(), machine.CNIBinDir, systemdCgroups(m), registriesDir, registryLogins(m.Registries))
 	c.Files = append(registryFiles(m.Registries), host.File{Path: containerdConfig, Content: []byte(config), Mode: 0o600})
 	c.fileFlag("config", containerdConfig)
 	return c
+}
+
+// systemdCgroups says whether systemd manages pods' cgroups. On cgroup v1 it can move a process out of its
+// devices cgroup, and containerd then takes the pod for dead when it next starts. Another's containerd is
+// expected to follow upstream's advice, which is systemd on either version.
+func systemdCgroups(m *machine.Machine) bool {
+	return underSystemd() && (host.Exists(cgroupRoot+"/cgroup.controllers") || !m.Is("docker", true))
 }
 
 func runc(*machine.Machine) Component {

@@ -22,19 +22,20 @@ func vetFitness(m *machine.Machine) error {
 	return errors.Join(problems...)
 }
 
+const cgroupRoot = "/sys/fs/cgroup"
+
 func vetCgroups() error {
-	const root = "/sys/fs/cgroup"
-	unified, err := os.ReadFile(root + "/cgroup.controllers")
+	unified, err := os.ReadFile(cgroupRoot + "/cgroup.controllers")
 	has := func(controller string) bool { return slices.Contains(strings.Fields(string(unified)), controller) }
 	if err != nil {
-		has = func(controller string) bool { return host.Exists(filepath.Join(root, controller, "cgroup.procs")) }
+		has = func(controller string) bool { return host.Exists(filepath.Join(cgroupRoot, controller, "cgroup.procs")) }
 	}
 	missing := slices.DeleteFunc([]string{"cpu", "cpuset", "memory", "pids"}, has)
 	if len(missing) == 0 {
 		return nil
 	}
 	return fmt.Errorf("the kubelet needs the cgroup controllers %s; mount them at %s or, if the kernel has them off, boot with cgroup_enable=%s "+
-		"and without cgroup_disable", strings.Join(missing, ", "), root, missing[0])
+		"and without cgroup_disable", strings.Join(missing, ", "), cgroupRoot, missing[0])
 }
 
 // vetClock knows only that this program was not written before a certain year.

@@ -37,7 +37,7 @@ func kubelet(m *machine.Machine) Component {
 		},
 	}
 	cgroupDriver := "cgroupfs"
-	if underSystemd() {
+	if systemdCgroups(m) {
 		cgroupDriver = "systemd"
 	}
 	config := fmt.Sprintf(host.Header+`apiVersion: kubelet.config.k8s.io/v1beta1

@@ -58,6 +58,7 @@ func podsEnded(m *machine.Machine) bootstrap.Resource {
 		if underSystemd() {
 			_ = job(ctx, "kubepods.slice", "stop", stopUnit) // there is none unless a kubelet ran
 		}
+		removePodCgroups()
 		namespaces, err := filepath.Glob("/run/netns/cni-*")
 		for _, path := range namespaces {
 			_ = unix.Unmount(path, unix.MNT_DETACH) // if that fails, so does the removal
@@ -65,6 +66,23 @@ func podsEnded(m *machine.Machine) bootstrap.Resource {
 		}
 		return err
 	})
+}
+
+// removePodCgroups is for those that the kubelet made without systemd. One that stays does no harm.
+func removePodCgroups() {
+	tops, _ := filepath.Glob(cgroupRoot + "/*/kubepods")
+	var groups []string
+	for _, top := range append(tops, cgroupRoot+"/kubepods") {
+		_ = filepath.WalkDir(top, func(path string, entry os.DirEntry, err error) error {
+			if err == nil && entry.IsDir() {
+				groups = append(groups, path)
+			}
+			return nil
+		})
+	}
+	for _, group := range slices.Backward(groups) {
+		_ = unix.Rmdir(group)
+	}
 }
 
 // killPodProcesses returns NotYet until there are none: the shims of Kubernetes' containers, and all in
