@@ -14,7 +14,9 @@ import (
 func TestKilledAnywhere(t *testing.T) {
 	steady := boot(t, "m", 10)
 	began := time.Now()
-	steady.sh(t, asMaster)
+	second := steady.start(asMaster) // two at once do not collide
+	first := steady.try(asMaster).exits(t, 0)
+	contains(t, first.stderr+second().exits(t, 0).stderr, "changes made", "nothing to change")
 	span := time.Since(began) // so that the moments fall within a run on a machine of any speed
 	for seed, command := range []string{asSingle, asNode} {
 		t.Run([]string{"master", "node"}[seed], func(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/etcd"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
@@ -63,6 +64,10 @@ func TestWhoGetsWhichCertificate(t *testing.T) {
 	addNode("left", "192.168.0.13", 3).Annotations[leftKey] = "true"
 	addNode("dead", "192.168.0.14", 4).Status.Conditions[0].Status = "Unknown"
 	addNode("n2", "192.168.0.12", 2)
+	second := addNode("m2", "192.168.0.15", 5)
+	second.Labels, second.Annotations[apiNamesKey] = map[string]string{ControlPlane: ""}, "m2,192.168.0.15,api.example.com,192.168.0.16"
+	second.Status.Conditions[0].Status = "Unknown"
+	j.nodes["m2"] = second
 	liar := addNode("n1", "192.168.0.11", 1)
 	for _, address := range []string{"192.168.0.10", "192.168.0.12", "10.96.0.1", "127.0.0.1", "elsewhere", "203.0.113.1"} {
 		liar.Status.Addresses = append(liar.Status.Addresses, kube.NodeAddress{Address: address})
@@ -85,6 +90,8 @@ func TestWhoGetsWhichCertificate(t *testing.T) {
 	serving := func(name string) kube.Request {
 		return from("system:node:n1", raw(servingSigner, NodeSubject("n1"), name))
 	}
+	thirdMaster := from(tokenUser, client("m3", "192.168.0.16", stranger))
+	thirdMaster.Spec.Groups = []string{tokenGroup, masterTokenGroup}
 	replayed := client("n1", "192.168.0.11", stranger)
 	replayed.Annotations = client("n1", "192.168.0.11", owner).Annotations
 
@@ -98,6 +105,10 @@ func TestWhoGetsWhichCertificate(t *testing.T) {
 		"a dead node's name":           {from(tokenUser, client("dead", "192.168.0.14", stranger)), "another machine"},
 		"a living node's address":      {from(tokenUser, client("new", "192.168.0.11", stranger)), "n1 has the address"},
 		"the API's name":               {from(tokenUser, client("kubernetes", "192.168.0.20", stranger)), "API server's"},
+		"another master's API name":    {from(tokenUser, client("api.example.com", "192.168.0.20", stranger)), "API server's"},
+		"a silent master's address":    {from(tokenUser, client("new", "192.168.0.15", stranger)), "master's address"},
+		"a master at an API address":   {thirdMaster, ""},
+		"a master serving its address": {from("system:node:m2", raw(servingSigner, NodeSubject("m2"), "192.168.0.15")), ""},
 		"a Service's name":             {from(tokenUser, client("hook.ns.svc", "192.168.0.20", stranger)), "API server's"},
 		"the owner with a token":       {from(tokenUser, client("n1", "192.168.0.11", owner)), ""},
 		"the owner with its identity":  {from("bootstrap:machine:n1", client("n1", "192.168.0.11", owner)), ""},
@@ -163,4 +174,17 @@ func TestRangesNeverOverlapAndMinionsKeepTheirs(t *testing.T) {
 			j.nodes[fmt.Sprint(i)] = kube.Node{Meta: kube.Meta{Name: fmt.Sprint(i)}, Spec: kube.NodeSpec{PodCIDR: got}}
 		}
 	})
+}
+
+func TestWhoMayLeaveEtcd(t *testing.T) {
+	// The members that would stay: u is up, d is down, and l is a learner that is up.
+	for staying, want := range map[string]bool{"u": true, "d": false, "uu": true, "ud": false, "uud": true, "udl": false, "ul": true, "uudd": false, "l": false} {
+		var members []etcd.Member
+		for _, state := range staying {
+			members = append(members, etcd.Member{Name: string(state), IsLearner: state == 'l'})
+		}
+		if got := keepsQuorum(members, func(member etcd.Member) bool { return member.Name != "d" }); got != want {
+			t.Errorf("%s: got %v", staying, got)
+		}
+	}
 }
