@@ -35,6 +35,15 @@ func Undo(m *machine.Machine) bootstrap.Resource {
 	return bootstrap.Sequence(append(steps, dataSaved())...)
 }
 
+// BeforeLeaving stops the API server of one of several masters while it still has its etcd. It then hands
+// its clients over at once.
+func BeforeLeaving(m *machine.Machine) bootstrap.Resource {
+	if !m.Shares {
+		return bootstrap.Sequence()
+	}
+	return Removed(apiserver(m))
+}
+
 // onANode is a step for a machine whose kubelet is ours.
 func onANode(m *machine.Machine, id, summary string, do func(context.Context) error) bootstrap.Resource {
 	return bootstrap.Func(id, func(context.Context) (*bootstrap.Change, error) {

@@ -100,7 +100,7 @@ func upkeep(ctx context.Context, later []func(*machine.Machine) Component) error
 		return err
 	}
 	// Soon given up, as it holds the lock: while there is no quorum, a run or a reset must get its turn.
-	ctx, cancel = context.WithTimeout(ctx, upkeepRetry)
+	ctx, cancel = context.WithTimeout(ctx, 3*upkeepRetry)
 	defer cancel()
 	return runner.Run(ctx, bootstrap.Sequence(cluster.FullMember(m), cluster.NoStrayMembers(m), cluster.Info(m)))
 }

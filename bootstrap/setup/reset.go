@@ -41,6 +41,9 @@ func Reset(ctx context.Context, request Request, force bool) error {
 	}
 	steps := []bootstrap.Resource{leave}
 	for _, phase := range slices.Backward(r.Phases) {
+		if phase.BeforeLeaving != nil {
+			steps = slices.Insert(steps, 0, phase.BeforeLeaving(&m))
+		}
 		if phase.Undo != nil {
 			steps = append(steps, phase.Undo(&m))
 		}

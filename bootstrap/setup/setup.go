@@ -33,6 +33,8 @@ type Phase struct {
 	Status func(context.Context, *machine.Machine) []Section
 	// Undo, if set, is its part of a reset, beside the removal of what the ledger lists.
 	Undo func(*machine.Machine) bootstrap.Resource
+	// BeforeLeaving, if set, is the part of that which comes before the machine leaves its cluster.
+	BeforeLeaving func(*machine.Machine) bootstrap.Resource
 	// Retreat, if set, is asked for a way back when Plan has failed. It returns nil if there is none.
 	Retreat func(*machine.Machine) (*Retreat, error)
 	// Lock, if set, is held while the phase runs, because the agent applies the same resources.
