@@ -9,6 +9,7 @@ const asSingle = "bootstrap --timeout 3m" + artifacts
 // TestOneMachine takes one host from blank to a cluster, by way of all that can go wrong.
 func TestOneMachine(t *testing.T) {
 	solo := boot(t, "solo", 20)
+	solo.sh(t, "rm /etc/hosts") // as in a minimal image
 	t.Run("bad input changes nothing", solo.testBadInput)
 	t.Run("a dry run writes nothing", func(t *testing.T) {
 		before := solo.snapshot(t)

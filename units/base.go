@@ -1,10 +1,12 @@
 package units
 
 import (
+	"context"
 	"net/netip"
 	"os"
 	"slices"
 
+	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
@@ -27,8 +29,20 @@ func base(m *machine.Machine) Component {
 		// A resolver on the machine itself may listen on its address too. CoreDNS needs some upstream to start.
 		file(ownResolvers, "nameserver "+m.Address().String()+"\n")
 	}
+	c.Files = append(c.Files, hostsFile)
 	return c
 }
+
+// hostsFile is missing from minimal images, and containerd then starts no pod. It is the user's once it is there.
+var hostsFile = bootstrap.Func("file /etc/hosts", func(context.Context) (*bootstrap.Change, error) {
+	const path = "/etc/hosts"
+	if host.Exists(path) {
+		return nil, nil
+	}
+	return &bootstrap.Change{Summary: "create", Do: func(context.Context) error {
+		return host.WriteFile(path, []byte("127.0.0.1 localhost\n::1 localhost\n"), 0o644)
+	}}, nil
+})
 
 // resolverFile finds a resolv.conf for pods. In a pod, a loopback address is the pod itself: CoreDNS
 // would forward to itself.
