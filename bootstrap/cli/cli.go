@@ -25,6 +25,11 @@ const (
 	exitRefused = 2
 )
 
+// Exit is an error that only sets the exit code, for a command that has said all there is to say.
+type Exit int
+
+func (e Exit) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
 // A Flag is a flag that is no setting.
 type Flag struct {
 	Name, Usage string
@@ -87,6 +92,9 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root 
 	if err == nil {
 		return 0
 	}
+	if code := Exit(0); errors.As(err, &code) {
+		return int(code)
+	}
 	fmt.Fprintf(stderr, "%s: %s\n", root.Name, strings.ReplaceAll(err.Error(), "\n", "\n  "))
 	if bootstrap.IsRefusal(err) {
 		return exitRefused
@@ -97,6 +105,9 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root 
 // flagsFirst turns `bundle FILE --flag` into `bundle --flag FILE`, which is how urfave needs it.
 func flagsFirst(args []string, subcommands []Command) []string {
 	for i := 1; i < len(args); i++ {
+		if slices.ContainsFunc(subcommands, func(sub Command) bool { return sub.Name == args[i] && sub.Rest }) {
+			break // what follows is another program's
+		}
 		if slices.ContainsFunc(subcommands, func(sub Command) bool { return sub.Name == args[i] && sub.MostArgs > 0 }) {
 			after := args[i+1:]
 			n := max(0, slices.IndexFunc(after, func(arg string) bool { return strings.HasPrefix(arg, "-") }))

@@ -21,6 +21,10 @@ func readFile(path string, into *sections) (layer, error) {
 	if err != nil {
 		return nil, err
 	}
+	return parseFile(path, text, into)
+}
+
+func parseFile(path string, text []byte, into *sections) (layer, error) {
 	values := layer{}
 	var problems []error
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {

@@ -126,6 +126,18 @@ func (l *Loaded) takeFile() error {
 		}
 		return l.Problem(fileSetting, "%s does not exist", path)
 	}
+	return errors.Join(err, l.takeValues(path, inFile))
+}
+
+// LoadText is Load for a config file that is not yet at path, with no other source.
+func LoadText(path string, text []byte) (*Loaded, error) {
+	return load(Sources{LookupEnv: func(string) (string, bool) { return "", false }}, func(l *Loaded) error {
+		inFile, err := parseFile(path, text, &l.sections)
+		return errors.Join(err, l.takeValues(path, inFile))
+	})
+}
+
+func (l *Loaded) takeValues(path string, inFile layer) error {
 	for _, setting := range Table {
 		v, ok := inFile[setting.Name]
 		if v.text == "" {
@@ -142,7 +154,7 @@ func (l *Loaded) takeFile() error {
 				setting.Name, v.origin))
 		}
 	}
-	return errors.Join(err, l.takeSections(filepath.Dir(path)))
+	return l.takeSections(filepath.Dir(path))
 }
 
 // Given reports whether the user set the named setting, by any means.

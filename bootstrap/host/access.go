@@ -2,11 +2,13 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/user"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"bootstrap/bootstrap"
@@ -50,7 +52,15 @@ func Chown(path, owner string) error {
 	return os.Chown(path, uid, gid)
 }
 
+// lookupOwner takes a user, or USER:GROUP. In the second form, either may be a number.
 func lookupOwner(name string) (uid, gid int, err error) {
+	if name, group, both := strings.Cut(name, ":"); both {
+		if uid, err = strconv.Atoi(name); err != nil {
+			uid, _, err = lookupOwner(name)
+		}
+		gid, groupErr := lookupGroup(group)
+		return uid, gid, errors.Join(err, groupErr)
+	}
 	if name == "" {
 		return os.Geteuid(), os.Getegid(), nil
 	}
@@ -63,4 +73,15 @@ func lookupOwner(name string) (uid, gid int, err error) {
 	}
 	gid, err = strconv.Atoi(account.Gid)
 	return uid, gid, err
+}
+
+func lookupGroup(name string) (int, error) {
+	if gid, err := strconv.Atoi(name); err == nil {
+		return gid, nil
+	}
+	group, err := user.LookupGroup(name)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(group.Gid)
 }

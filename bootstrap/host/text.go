@@ -24,6 +24,11 @@ func ReadText(path string, limit int64) ([]byte, error) {
 	if int64(len(raw)) > limit {
 		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, limit>>20)
 	}
+	return DecodeText(raw)
+}
+
+// DecodeText is ReadText for what is in memory. With no byte-order mark, it changes nothing.
+func DecodeText(raw []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	return text, err
 }

@@ -65,6 +65,10 @@ func loadTarget(ctx context.Context, sources config.Sources, setsUp bool) (*targ
 	if m.Cloud == "" {
 		m.Cloud = grains.UsersCloud()
 	}
+	if m.Cloud == "" {
+		m.Cloud = grains.DetectedCloud()
+		m.CloudIsSetting = m.Cloud != ""
+	}
 	m.ChooseWay()
 	m.RangesAreGuessed = setsUp && !before.InCluster && !m.PodRange.IsValid()
 	return &target{m, sources.Remembered}, nil
