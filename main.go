@@ -7,6 +7,7 @@ import (
 	"bootstrap/addons"
 	"bootstrap/bootstrap/backup"
 	"bootstrap/bootstrap/cli"
+	"bootstrap/bootstrap/cloudinit"
 	"bootstrap/bootstrap/cluster"
 	"bootstrap/bootstrap/grains"
 	"bootstrap/bootstrap/setup"
@@ -32,6 +33,7 @@ func main() {
 		cli.Token,
 		cli.Kubeconfig,
 		userdata.Command,
+		cloudinit.Command(phases...), cloudinit.PerCommand,
 		network.CheckCommand,
 		units.EnterCommand,
 		addons.Command,

@@ -25,7 +25,7 @@ func CheckAccess(path string, mode fs.FileMode, owner string) (*bootstrap.Change
 		fix.Summary = fmt.Sprintf("set mode %04o, found %04o", mode, found)
 		return fix, nil
 	}
-	uid, _, err := lookupOwner(owner)
+	uid, _, err := LookupOwner(owner)
 	if err != nil {
 		return nil, err
 	}
@@ -45,18 +45,18 @@ func setAccess(path string, mode fs.FileMode, owner string) error {
 
 // Chown gives a file to a user and that user's group.
 func Chown(path, owner string) error {
-	uid, gid, err := lookupOwner(owner)
+	uid, gid, err := LookupOwner(owner)
 	if err != nil {
 		return err
 	}
 	return os.Chown(path, uid, gid)
 }
 
-// lookupOwner takes a user, or USER:GROUP. In the second form, either may be a number.
-func lookupOwner(name string) (uid, gid int, err error) {
+// LookupOwner takes a user, or USER:GROUP. In the second form, either may be a number.
+func LookupOwner(name string) (uid, gid int, err error) {
 	if name, group, both := strings.Cut(name, ":"); both {
 		if uid, err = strconv.Atoi(name); err != nil {
-			uid, _, err = lookupOwner(name)
+			uid, _, err = LookupOwner(name)
 		}
 		gid, groupErr := lookupGroup(group)
 		return uid, gid, errors.Join(err, groupErr)

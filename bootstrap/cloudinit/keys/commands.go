@@ -1,0 +1,90 @@
+package keys
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"bootstrap/bootstrap/cloudinit/tree"
+	"bootstrap/bootstrap/host"
+)
+
+// A command is an item of bootcmd or runcmd, as a line of shell.
+type command struct {
+	text string
+	at   tree.Origin
+}
+
+func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
+
+func readCommands(list tree.Value) (commands []command, shown []string) {
+	for _, item := range list.List() {
+		if !item.Given() {
+			continue
+		}
+		var text string
+		if item.Kind() == tree.List {
+			text = strings.Join(tree.All(item, func(word tree.Value) string { return quote(word.Text()) }), " ")
+		} else {
+			text = item.Text()
+		}
+		commands = append(commands, command{text, item.At()})
+		// The first word alone, and no value of a variable: the rest may be secret.
+		first, _, _ := strings.Cut(append(strings.Fields(text), "")[0], "=")
+		shown = append(shown, fmt.Sprintf("%s: %.60s …", item.At(), strings.Trim(first, "'")))
+	}
+	return commands, shown
+}
+
+// statusVariable names the file in which a script of commands notes how each of them ended.
+const statusVariable = "BOOTSTRAP_COMMAND_STATUS"
+
+// The function hands the status on, and the && keeps `set -e` from taking that for a failure of its own.
+const (
+	scriptHead = "#!/bin/sh\n_ended() { set -- \"$?\" \"$1\"; printf '%s %s\\n' \"$1\" \"$2\" >>\"${" + statusVariable + ":-/dev/null}\"; return \"$1\"; }\n"
+	scriptNote = "_ended %s && :\n"
+)
+
+// shellScript runs the commands in one shell, as cloud-init does, and notes each one's status. Items that
+// are only whole together, like the lines of an if or a here-document, count as one.
+func shellScript(ctx context.Context, commands []command) string {
+	var script, open strings.Builder
+	var began tree.Origin
+	script.WriteString(scriptHead)
+	for _, c := range commands {
+		if open.Len() == 0 {
+			began = c.at
+		}
+		open.WriteString(c.text + "\n")
+		if _, err := host.Pipe(ctx, strings.NewReader("{ :\n"+open.String()+"}\n"), "/bin/sh", "-n"); err != nil {
+			continue
+		}
+		script.WriteString(open.String())
+		if !isComment(open.String()) {
+			fmt.Fprintf(&script, scriptNote, quote(began.String()))
+		}
+		open.Reset()
+	}
+	return script.String() + open.String()
+}
+
+func isComment(text string) bool {
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			return false
+		}
+	}
+	return true
+}
+
+// failedCommands reads what such a script noted. The last is the command that ended last.
+func failedCommands(notes string) (failed []string, last string) {
+	const mostShown = 10
+	for line := range strings.Lines(notes) {
+		var status string
+		if status, last, _ = strings.Cut(strings.TrimSpace(line), " "); status != "0" && len(failed) < mostShown {
+			failed = append(failed, fmt.Sprintf("the command at %s exited with %s", last, status))
+		}
+	}
+	return failed, last
+}

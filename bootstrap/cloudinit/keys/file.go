@@ -1,0 +1,98 @@
+package keys
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/host"
+)
+
+// edit is a file that others keep things in too. It keeps its mode and owner, and a new one gets mode.
+// A link is followed.
+func edit(path string, mode fs.FileMode, change func(old string) string) bootstrap.Resource {
+	return bootstrap.Func("file "+path, func(context.Context) (*bootstrap.Change, error) {
+		old, err := os.ReadFile(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		content := change(string(old))
+		if err == nil && content == string(old) {
+			return nil, nil
+		}
+		mode, owner := mode, ""
+		if info, err := os.Stat(path); err == nil {
+			stat := info.Sys().(*syscall.Stat_t)
+			mode, owner = info.Mode().Perm(), fmt.Sprintf("%d:%d", stat.Uid, stat.Gid)
+		}
+		return &bootstrap.Change{Summary: "write", Do: func(ctx context.Context) error { return put(ctx, path, []byte(content), mode, owner) }}, nil
+	})
+}
+
+// replace is edit for content that does not depend on the old.
+func replace(path string, mode fs.FileMode, content string) bootstrap.Resource {
+	return edit(path, mode, func(string) string { return content })
+}
+
+// put is host.WriteFrom for any path that a user may name. A link is followed, and what cannot be
+// replaced, like a file of the kernel's, a device or a mount point, is written in place.
+func put(ctx context.Context, path string, content []byte, mode fs.FileMode, owner string) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if isIrreplaceable(path) {
+		return os.WriteFile(path, content, mode)
+	}
+	if err := host.WriteFrom(path, bytes.NewReader(content), mode, owner); err != nil {
+		return err
+	}
+	if mode != mode.Perm() { // giving a file away clears its set-ID bits
+		if err := os.Chmod(path, mode); err != nil {
+			return err
+		}
+	}
+	return relabel(ctx, path)
+}
+
+func isIrreplaceable(path string) bool {
+	var file unix.Statx_t
+	var system unix.Statfs_t
+	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_TYPE, &file) != nil || unix.Statfs(path, &system) != nil {
+		return false
+	}
+	return file.Mode&unix.S_IFMT != unix.S_IFREG || file.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 ||
+		system.Type == unix.PROC_SUPER_MAGIC || system.Type == unix.SYSFS_MAGIC
+}
+
+// relabel mends the SELinux label, which a file that was renamed into place has from its folder.
+func relabel(ctx context.Context, paths ...string) error {
+	if !host.Exists("/sys/fs/selinux/enforce") || host.FindProgram("restorecon") == "" {
+		return nil
+	}
+	_, err := host.Command(ctx, "restorecon", append([]string{"--"}, paths...)...)
+	return err
+}
+
+// endLine adds a line break to a text that has none at its end.
+func endLine(text string) string {
+	if text != "" && text[len(text)-1] != '\n' {
+		return text + "\n"
+	}
+	return text
+}
+
+// program is a step that runs one.
+func program(id string, command ...string) bootstrap.Resource {
+	return action(id, "run "+command[0], func(ctx context.Context) error {
+		_, err := host.Command(ctx, command[0], command[1:]...)
+		return err
+	})
+}
