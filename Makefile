@@ -12,6 +12,7 @@ build:
 install: build
 	install -D bin/bootstrap '$(DESTDIR)$(PREFIX)/bin/bootstrap'
 	scripts/dist-completions '$(DESTDIR)$(PREFIX)/share'
+	scripts/dist-units '$(DESTDIR)$(PREFIX)'
 
 dist: build
 	scripts/dist '$(VERSION)' dist amd64 arm64

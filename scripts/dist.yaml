@@ -17,3 +17,5 @@ contents:
   - {src: share/fish/vendor_completions.d/bootstrap.fish, dst: /usr/share/fish/vendor_completions.d/bootstrap.fish}
   - {src: share/zsh/site-functions/_bootstrap, dst: /usr/share/zsh/vendor-completions/_bootstrap, packager: deb}
   - {src: share/zsh/site-functions/_bootstrap, dst: /usr/share/zsh/site-functions/_bootstrap, packager: rpm}
+  - {src: lib/systemd/system/*.service, dst: /usr/lib/systemd/system/}
+  - {src: lib/systemd/system-generators/bootstrap-cloud-init, dst: /usr/lib/systemd/system-generators/bootstrap-cloud-init}
