@@ -25,7 +25,7 @@ func (in *Input) groups() (groups []group) {
 			continue
 		}
 		for _, field := range entry.Fields() {
-			groups = append(groups, group{accountName(field, field.Key()), names(field), field.At()})
+			groups = append(groups, group{accountName(field, field.Key()), slices.Sorted(slices.Values(names(field))), field.At()})
 		}
 	}
 	return groups
@@ -39,7 +39,12 @@ func (g group) resource() bootstrap.Resource {
 		if _, err := user.LookupGroupId(g.name); err == nil {
 			return nil, nil
 		}
-		return &bootstrap.Change{Summary: "create", Do: func(ctx context.Context) error { return accountTool(ctx, "", "groupadd", g.name) }}, nil
+		return &bootstrap.Change{Summary: "create", Do: func(ctx context.Context) error {
+			if lacksUseradd() {
+				return sysusers(ctx, "g "+g.name+" "+freeID())
+			}
+			return accountTool(ctx, "", "groupadd", g.name)
+		}}, nil
 	})
 }
 
@@ -56,6 +61,9 @@ func membership(member, groupName string) bootstrap.Resource {
 			return nil, err
 		}
 		return &bootstrap.Change{Summary: "add", Do: func(ctx context.Context) error {
+			if lacksUseradd() {
+				return sysusers(ctx, "m "+member+" "+groupName)
+			}
 			return accountTool(ctx, "", "usermod", "--append", "--groups", groupName, member)
 		}}, nil
 	})

@@ -123,7 +123,7 @@ func (k keyring) prepare(ctx context.Context, dir string) error {
 			case k.given[name] != "" && k.given[name+".pub"] == "":
 				var public string
 				if public, err = host.Command(ctx, "ssh-keygen", "-y", "-P", "", "-f", path); err == nil {
-					err = os.WriteFile(path+".pub", []byte(public), 0o600)
+					err = os.WriteFile(path+".pub", []byte(strings.TrimSpace(public)+" root@localhost\n"), 0o600)
 				}
 			case slices.Contains(k.generate, keyType) && (k.deletesOld || !host.Exists("/etc/ssh/"+name)):
 				_, err = host.Command(ctx, "ssh-keygen", "-q", "-t", keyType, "-N", "", "-f", path)

@@ -27,9 +27,7 @@ func sudoRules(name string, rules []string) bootstrap.Resource {
 				return nil, fmt.Errorf("not written: %w", err)
 			}
 		}
-		if !host.Exists("/etc/sudoers.d") {
-			steps = append(steps, host.Folder{Path: "/etc/sudoers.d", Mode: 0o750})
-		}
+		steps = append(steps, host.Folder{Path: "/etc/sudoers.d", Mode: 0o750})
 		if host.Exists("/etc/sudoers") { // if not, sudo's package brings one that has the line
 			steps = append(steps, edit("/etc/sudoers", 0o440, func(old string) string {
 				if includesSudoersDir.MatchString(old) {

@@ -128,7 +128,8 @@ func (in *Input) defaultUser() string {
 }
 
 // first is a key's value in the first of the maps that has it, even as null.
-func first(layers []tree.Value, key string) (value tree.Value) {
+func first(layers []tree.Value, key string) tree.Value {
+	value := new(tree.Reader).Read(nil)
 	for _, layer := range slices.Backward(layers) {
 		if given := layer.Get(key); given.Node() != nil || value.Node() == nil {
 			value = given
@@ -196,6 +197,9 @@ func (u account) resource() bootstrap.Resource {
 }
 
 func (u account) create(ctx context.Context) error {
+	if lacksUseradd() {
+		return u.createWithSysusers(ctx)
+	}
 	options := slices.Clone(u.options)
 	if len(u.groups) > 0 {
 		options = append(options, "--groups="+strings.Join(u.groups, ","))
@@ -217,7 +221,7 @@ func accountTool(ctx context.Context, input, tool string, args ...string) error 
 func (u account) passwordState() bootstrap.Resource {
 	return bootstrap.Later("password of "+u.name, func(context.Context) (steps []bootstrap.Resource, _ error) {
 		stored, err := storedHash(u.name)
-		if u.firstHash != "" && strings.Trim(stored, "!") == "" {
+		if u.firstHash != "" && (stored == "!" || stored == "!!" || stored == "!*") {
 			steps = append(steps, setPassword(u.name, u.firstHash, true))
 		}
 		if u.password != "" {
@@ -230,7 +234,7 @@ func (u account) passwordState() bootstrap.Resource {
 			stored, err := storedHash(u.name)
 			verb := "lock"
 			switch isLocked := strings.HasPrefix(stored, "!"); {
-			case err != nil || isLocked == u.locked || (isLocked && strings.Trim(stored, "!") == ""):
+			case err != nil || isLocked == u.locked || (isLocked && strings.Trim(stored, "!*") == ""):
 				return nil, err
 			case isLocked:
 				verb = "unlock"

@@ -13,16 +13,19 @@ import (
 	"bootstrap/bootstrap/cloudinit/web"
 )
 
-type azureHealth struct {
-	XMLName     xml.Name      `xml:"Health"`
-	Incarnation string        `xml:"GoalStateIncarnation"`
-	Container   string        `xml:"Container>ContainerId"`
-	Instance    string        `xml:"Container>RoleInstanceList>Role>InstanceId"`
-	State       string        `xml:"Container>RoleInstanceList>Role>Health>State"`
-	Details     *azureFailure `xml:"Container>RoleInstanceList>Role>Health>Details"`
-}
+// The report is a format string, since the XML encoder would be in the program for this alone.
+const (
+	azureHealth = xml.Header + "<Health><GoalStateIncarnation>%s</GoalStateIncarnation><Container><ContainerId>%s</ContainerId>" +
+		"<RoleInstanceList><Role><InstanceId>%s</InstanceId><Health>%s</Health></Role></RoleInstanceList></Container></Health>"
+	azureReady    = "<State>Ready</State>"
+	azureNotReady = "<State>NotReady</State><Details><SubStatus>ProvisioningFailed</SubStatus><Description>%s</Description></Details>"
+)
 
-type azureFailure struct{ SubStatus, Description string }
+func escapeXML(text string) string {
+	var escaped strings.Builder
+	xml.Escape(&escaped, []byte(text))
+	return escaped.String()
+}
 
 // reportToAzure ends the deployment, which fails if it hears nothing.
 func reportToAzure(ctx context.Context, m *Machine, _ *Instance, failure error) error {
@@ -42,15 +45,12 @@ func reportToAzure(ctx context.Context, m *Machine, _ *Instance, failure error) 
 	if err := decodeXML(text, &goal); err != nil || goal.Container == "" || goal.Instance == "" {
 		return fmt.Errorf("the goal state: %w", missing(err, "it names no container or no instance"))
 	}
-	health := azureHealth{Incarnation: goal.Incarnation, Container: goal.Container, Instance: goal.Instance, State: "Ready"}
+	health := azureReady
 	if failure != nil {
-		health.State, health.Details = "NotReady", &azureFailure{"ProvisioningFailed", fmt.Sprintf("%.512s", failure)}
+		health = fmt.Sprintf(azureNotReady, escapeXML(fmt.Sprintf("%.512s", failure)))
 	}
-	body, err := xml.Marshal(health)
-	if err != nil {
-		return err
-	}
-	request.Method, request.URL, request.Body, request.Required = http.MethodPost, wire+"/machine?comp=health", append([]byte(xml.Header), body...), false
+	body := fmt.Appendf(nil, azureHealth, escapeXML(goal.Incarnation), escapeXML(goal.Container), escapeXML(goal.Instance), health)
+	request.Method, request.URL, request.Body, request.Required = http.MethodPost, wire+"/machine?comp=health", body, false
 	request.Header.Set("Content-Type", "text/xml; charset=utf-8")
 	_, err = web.Do(ctx, request)
 	return err

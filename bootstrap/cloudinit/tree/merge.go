@@ -14,7 +14,7 @@ var (
 	// Replacing is the default between the parts of one user-data: a later part replaces whole keys.
 	Replacing = Rules{Map: {"replace"}, List: {}, String: {}}
 	// Filling lays a stronger layer, the earlier one, over a weaker: only maps are merged.
-	Filling = Rules{Map: {}, List: {}, String: {}}
+	Filling = Rules{Map: {}}
 
 	mergers       = map[string]Kind{"dict": Map, "list": List, "str": String}
 	mergeSettings = []string{"replace", "no_replace", "append", "prepend", "allow_delete", "recurse_list", "recurse_array", "recurse_dict", "recurse_str"}

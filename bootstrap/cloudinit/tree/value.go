@@ -21,7 +21,7 @@ type Reader struct {
 
 // Read starts at the top of a tree.
 func (r *Reader) Read(root *Node) Value {
-	v := Value{node: root, reader: r}
+	v := Value{&place{node: root, reader: r}}
 	if root != nil {
 		v.at = root.At
 	}
@@ -56,7 +56,10 @@ func (r *Reader) isNew(message string) bool {
 }
 
 // A Value is a place in a tree, at which there may be nothing. After a mistake its methods return zero values.
-type Value struct {
+type Value struct{ *place }
+
+// place is behind a pointer because Values are passed everywhere: copies of it would add 130 KB of code.
+type place struct {
 	node   *Node
 	key    string
 	path   string
@@ -127,7 +130,7 @@ func (v Value) child(field Field) Value {
 	if len(name) > 64 || strings.ContainsFunc(name, unicode.IsControl) {
 		name = fmt.Sprintf("%.64q", name)
 	}
-	return Value{field.Value, field.Key, strings.TrimPrefix(v.path+"."+name, "."), field.At, v.reader}
+	return Value{&place{field.Value, field.Key, strings.TrimPrefix(v.path+"."+name, "."), field.At, v.reader}}
 }
 
 func (v Value) isMap() bool {
@@ -179,7 +182,7 @@ func (v Value) List() (items []Value) {
 		return nil
 	}
 	for _, item := range v.node.Items {
-		items = append(items, Value{node: item, path: v.path, at: item.At, reader: v.reader})
+		items = append(items, Value{&place{node: item, path: v.path, at: item.At, reader: v.reader}})
 	}
 	return items
 }
