@@ -109,7 +109,7 @@ func (b *boot) open(ctx context.Context, isFirst bool) (closeAll func(), err err
 	if err = errors.Join(err, logErr); err == nil && isFirst {
 		err = errors.Join(removeResult(), handoverFile.Save(ctx, handover{}))
 	} else if err == nil {
-		if b.status, _, err = loadStatus(); err == nil {
+		if b.status, err = loadStatus(); err == nil {
 			b.handover, _, err = handoverFile.Load()
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"bootstrap/bootstrap/cloudinit/disk"
 	"bootstrap/bootstrap/cloudinit/keys"
 	"bootstrap/bootstrap/cloudinit/parts"
 	"bootstrap/bootstrap/cloudinit/source"
@@ -18,6 +19,7 @@ import (
 
 // local runs before the network is up, and configures it. A failure to read is left to the next stage.
 func (b *boot) local(ctx context.Context) error {
+	disk.Settle(ctx) // or the seed's drive and the NICs may not be there yet
 	r := b.read(ctx)
 	if r.source.Name == "" && r.known == nil {
 		return nil

@@ -47,18 +47,18 @@ type stageStatus struct {
 
 const warningLevel = "WARNING"
 
-func loadStatus() (s *status, found bool, err error) {
-	s = new(status)
+func loadStatus() (*status, error) {
+	s := new(status)
 	text, err := os.ReadFile(statusFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		return s, false, nil
+		return s, nil
 	} else if err == nil {
 		err = json.Unmarshal(text, s)
 	}
 	if err != nil {
-		return nil, false, fmt.Errorf("%s: %w", statusFile, err)
+		return nil, fmt.Errorf("%s: %w", statusFile, err)
 	}
-	return s, true, nil
+	return s, nil
 }
 
 var stageOrder = []keys.Stage{keys.Local, keys.Network, keys.Config, keys.Final}

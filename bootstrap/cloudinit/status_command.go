@@ -75,7 +75,7 @@ func (s *status) summarise() summary {
 		sum.Status, sum.over = finished, true
 	case s.V1.Stage != nil && *s.V1.Stage != keys.Local && *s.V1.Stage != keys.Network && s.V1.PID > 0 && errors.Is(syscall.Kill(s.V1.PID, 0), syscall.ESRCH):
 		// After an earlier stage, the next one says so.
-		if again, _, err := loadStatus(); err == nil && again.V1.PID == s.V1.PID {
+		if again, err := loadStatus(); err == nil && again.V1.PID == s.V1.PID {
 			sum.Errors, sum.over = append(sum.Errors, killed(*s.V1.Stage)), true
 		}
 	}
@@ -168,7 +168,7 @@ const startGrace = 10 * time.Second
 func awaitSummary(ctx context.Context, wait bool, dots io.Writer) (sum summary, err error) {
 	began, dotted := time.Now(), time.Now()
 	err = bootstrap.Retry(ctx, func(context.Context) error {
-		s, _, err := loadStatus()
+		s, err := loadStatus()
 		if err != nil {
 			return err
 		}

@@ -122,3 +122,8 @@ func Parent(partition string) (string, error) {
 	path, err := filepath.EvalSymlinks(filepath.Join(sysBlock, filepath.Base(partition)))
 	return "/dev/" + filepath.Base(filepath.Dir(path)), err
 }
+
+// Settle waits for udev, which loads drivers at boot, and removes and adds a disk's partitions after a write.
+func Settle(ctx context.Context) {
+	_, _ = host.Command(ctx, "udevadm", "settle", "--timeout=15") // a machine may have no udev
+}

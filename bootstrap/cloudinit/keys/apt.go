@@ -56,7 +56,7 @@ func (in *Input) aptSource(entry tree.Value) bootstrap.Resource {
 		if err != nil {
 			armoured.Fail("%v", err)
 		}
-		steps = append(steps, replace(keyFile, 0o644, string(key)))
+		steps = append(steps, replace(keyFile, string(key)))
 	} else if id.Given() {
 		steps = append(steps, host.Package{Name: "gnupg", Program: "dirmngr"}, receiveKey(keyFile, strings.ReplaceAll(id.Line(), " ", ""), server))
 	}

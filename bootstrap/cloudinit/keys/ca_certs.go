@@ -29,7 +29,7 @@ func caCerts(in *Input) []Step {
 		if block, _ := pem.Decode([]byte(given.Text())); block == nil || block.Type != "CERTIFICATE" {
 			given.Fail("expected a PEM certificate, after a | that keeps its lines")
 		}
-		steps = append(steps, replace(fmt.Sprintf("%s/cloud-init-ca-cert-%d.crt", dir, i+1), 0o644, given.Text()))
+		steps = append(steps, replace(fmt.Sprintf("%s/cloud-init-ca-cert-%d.crt", dir, i+1), given.Text()))
 	}
 	if len(steps) == 0 {
 		return nil

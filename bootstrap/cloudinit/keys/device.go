@@ -65,8 +65,3 @@ func awaitDevice(ctx context.Context, path string) (device string, err error) {
 	}
 	return device, nil
 }
-
-// settle waits for udev, which removes and adds a disk's partitions after a write.
-func settle(ctx context.Context) {
-	_, _ = host.Command(ctx, "udevadm", "settle", "--timeout=15") // a machine may have no udev
-}

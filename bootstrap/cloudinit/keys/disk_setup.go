@@ -160,7 +160,7 @@ func (p partitioning) write(ctx context.Context, device string) error {
 	if _, err := host.Pipe(ctx, strings.NewReader(script), "sfdisk", "--quiet", "--wipe=always", "--wipe-partitions=always", device); err != nil {
 		return err
 	}
-	settle(ctx)
+	disk.Settle(ctx)
 	for _, partition := range disk.Partitions(device) { // or what was overwritten would count as their data
 		if err := os.WriteFile(partition, make([]byte, min(headSize, disk.Number(partition, "size")*512)), 0); err != nil {
 			return err

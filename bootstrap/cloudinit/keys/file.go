@@ -37,9 +37,9 @@ func edit(path string, mode fs.FileMode, change func(old string) string) bootstr
 	})
 }
 
-// replace is edit for content that does not depend on the old.
-func replace(path string, mode fs.FileMode, content string) bootstrap.Resource {
-	return edit(path, mode, func(string) string { return content })
+// replace is edit for content that is no secret, and does not depend on the old.
+func replace(path, content string) bootstrap.Resource {
+	return edit(path, 0o644, func(string) string { return content })
 }
 
 // put is host.WriteFrom for any path that a user may name. A link is followed, and what cannot be

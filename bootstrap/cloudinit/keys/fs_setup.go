@@ -101,7 +101,7 @@ func (f fileSystem) check(ctx context.Context) (*bootstrap.Change, error) {
 	return &bootstrap.Change{Summary: "make " + f.kind + " on " + target, Do: func(ctx context.Context) error {
 		command := f.mkfs(target)
 		_, err := host.Command(ctx, command[0], command[1:]...)
-		settle(ctx)
+		disk.Settle(ctx)
 		return err
 	}}, nil
 }

@@ -86,8 +86,8 @@ func (in *Input) hostname(sparesEdits bool) []Step {
 			return &bootstrap.Change{Summary: "set", Do: func(context.Context) error { return unix.Sethostname([]byte(name)) }}, nil
 		})}
 		if creates || err == nil {
-			steps = append(steps, replace(hostnameFile, 0o644, name+"\n"))
+			steps = append(steps, replace(hostnameFile, name+"\n"))
 		}
-		return append(steps, replace(previousHostname, 0o644, name+"\n")), nil
+		return append(steps, replace(previousHostname, name+"\n")), nil
 	})}}
 }

@@ -3,6 +3,7 @@ package keys
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -78,14 +79,14 @@ func (in *Input) mountSource(name string) string {
 	switch {
 	case in.Elsewhere || err != nil || !strings.HasPrefix(path, "/dev/"):
 		return path
-	case number > 0:
-		return disk.Partition(device, number)
-	case disk.Partition(device, 1) == "":
+	case number == 0 && disk.Partition(device, 1) == "":
 		return path
-	case device != path && host.Exists(path+"-part1"): // a name that outlasts a reboot
-		return path + "-part1"
 	}
-	return disk.Partition(device, 1)
+	number = max(number, 1)
+	if lasting := fmt.Sprint(path, "-part", number); host.Exists(lasting) {
+		return lasting
+	}
+	return cmp.Or(disk.Partition(device, number), fmt.Sprint(device, number)) // disk_setup may be yet to make it
 }
 
 var fstabEscapes = strings.NewReplacer(" ", `\040`, "\t", `\011`)

@@ -25,7 +25,7 @@ func timezone(in *Input) []Step {
 		}
 		steps := []bootstrap.Resource{host.Symlink{Path: "/etc/localtime", Target: file}}
 		if in.Distro.isDebian() {
-			steps = append(steps, replace("/etc/timezone", 0o644, zone+"\n"))
+			steps = append(steps, replace("/etc/timezone", zone+"\n"))
 		}
 		return steps, nil
 	})}}

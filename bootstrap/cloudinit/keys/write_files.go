@@ -115,7 +115,7 @@ func permissions(given tree.Value) uint32 {
 			given.Fail("expected an octal mode like '0644'")
 		}
 	}
-	return uint32(bits) //nolint:gosec // twelve bits
+	return uint32(bits)
 }
 
 func fileMode(bits uint32) fs.FileMode {

@@ -73,13 +73,11 @@ func (s *Splitter) multipart(name, boundary string, body []byte, depth int) erro
 	if err := s.count(name, len(body), depth); err != nil {
 		return err
 	}
+	// The library wants one kind of line end at all boundaries, and files that were pasted together have both.
+	mark := "--" + boundary
+	text := strings.NewReplacer(mark+"\r\n", mark+"\n", mark+"--\r\n", mark+"--\n").Replace(strings.ReplaceAll(string(body), "\r\n"+mark, "\n"+mark))
 	// Real files end with a plain boundary, or with none. A closing one after their own is ignored.
-	end := "\n--" + boundary + "--\n"
-	if bytes.Contains(body, []byte("--"+boundary+"\r\n")) {
-		end = strings.ReplaceAll(end, "\n", "\r\n")
-	}
-	body = bytes.TrimSuffix(bytes.TrimRight(body, "\r\n"), []byte("--"+boundary))
-	reader := multipart.NewReader(io.MultiReader(bytes.NewReader(body), strings.NewReader(end)), boundary)
+	reader := multipart.NewReader(strings.NewReader(strings.TrimSuffix(strings.TrimRight(text, "\r\n"), mark)+"\n"+mark+"--\n"), boundary)
 	for n := 1; ; n++ {
 		part, err := reader.NextRawPart()
 		if errors.Is(err, io.EOF) && n > 1 {

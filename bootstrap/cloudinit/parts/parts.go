@@ -104,6 +104,9 @@ func (s *Splitter) add(part Part, content []byte, depth int) (err error) {
 	if part.Content, err = host.DecodeText(content); err != nil {
 		return fmt.Errorf("%s: %w", part.Name, err)
 	}
+	if !bytes.ContainsRune(part.Content, '\n') { // an old Mac's line ends
+		part.Content = bytes.ReplaceAll(part.Content, []byte("\r"), []byte("\n"))
+	}
 	marked := typeByPrefix(part.Content)
 	switch part.Type {
 	case "":

@@ -21,7 +21,7 @@ func packed(text string) string {
 	var out bytes.Buffer
 	writer, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
 	fmt.Fprint(writer, text)
-	writer.Close()
+	_ = writer.Close()
 	return out.String()
 }
 
@@ -73,8 +73,10 @@ func TestFormats(t *testing.T) {
 		head + "Content-Disposition: attachment; filename=\"../a b\"\n\n#!\n--//--":   `[x-shellscript .._ab`,
 		head + "\n#cloud-boothook\n\n--//\n\n#include-once /script\n--//--":           `[fetch once=true after 1]`,
 		"MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=x\n\n--y\nsecret": "error u: MIME part 1 is missing",
-		"#include\n\n/gone":         "error u:3: include: file does not exist",
-		"#include\nftp://a.invalid": "error u:2: include: expected an http",
+		head + "\n#!/a\r\n--//\r\n\r\n#!/b\n--//--\r\n":                               `"#!/a"][x-shellscript part-002 "#!/b"]`,
+		"## template: jinja\r#!/a\r":                                                  `"#!/a\n"`,
+		"#include\n\n/gone":                                                           "error u:3: include: file does not exist",
+		"#include\nftp://a.invalid":                                                   "error u:2: include: expected an http",
 
 		"## template: jinja\n#!{{ ds.meta_data.local_hostname }} {{- ds['meta-data'].n -}} \n{% if no %}x{% endif %}\ny": `"#!h3y"`,
 		"## template: jinja\n#!é\n{{ ds.gone }}":             `[warning u:3: template: the variable gone is not known][x-shellscript part-001 "#!é\nCI_MISSING_JINJA_VAR/gone"]`,
@@ -121,7 +123,7 @@ func TestScriptsSurviveAnyWrapping(t *testing.T) {
 			part, _ := writer.CreatePart(textproto.MIMEHeader{})
 			fmt.Fprint(part, script)
 		}
-		writer.Close()
+		_ = writer.Close()
 		message := "MIME-Version: 1.0\r\nContent-Type: multipart/mixed; boundary=" + writer.Boundary() + "\r\n\r\n" + body.String()
 		if got := split(packed(message)); got != want {
 			t.Fatalf("got %s\nwant %s", got, want)

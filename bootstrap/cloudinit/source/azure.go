@@ -117,5 +117,5 @@ func (l login) config() ([]byte, error) {
 	if l.Password != "" {
 		config.System.User.Locked = new(false)
 	}
-	return json.Marshal(config) //nolint:gosec // it is stored for root alone
+	return json.Marshal(config)
 }
