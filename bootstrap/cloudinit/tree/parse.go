@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"bootstrap/bootstrap/yamlerror"
 )
 
 // The limits count what aliases expand to.
@@ -30,7 +32,7 @@ func Parse(file string, text []byte) (*Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return nil, syntaxError(file, err)
+			return nil, syntaxError(file, yamlerror.Explain(text, 1, err))
 		}
 		node, err := (&builder{file: file}).build(document.Content[0], 0)
 		switch {
@@ -57,16 +59,9 @@ func ParseMap(file string, text []byte) (*Node, error) {
 	return node, nil
 }
 
-func syntaxError(file string, err error) error {
-	text := strings.TrimPrefix(err.Error(), "yaml: ")
-	if strings.HasPrefix(text, "unknown anchor") { // the name may be a password that starts with *
-		text = "an alias has no anchor; put quotes around a value that starts with *"
-	}
-	if rest, ok := strings.CutPrefix(text, "line "); ok {
-		line, problem, _ := strings.Cut(rest, ": ")
-		return fmt.Errorf("%s:%s: not valid YAML: %s", file, line, problem)
-	}
-	return fmt.Errorf("%s: not valid YAML: %s", file, text)
+func syntaxError(file string, explained error) error {
+	line, problem, _ := strings.Cut(strings.TrimPrefix(explained.Error(), "line "), ": ")
+	return fmt.Errorf("%s:%s: not valid YAML: %s", file, line, problem)
 }
 
 type builder struct {

@@ -53,7 +53,7 @@ func TestRefusals(t *testing.T) {
 		"a: 1\n---\nb: 2":               "f:3: a second YAML document",
 		"a: 1\nb: [\n":                  "f:2: not valid YAML",
 		"a: {{ name }}":                 "template: jinja",
-		"password: *hunter2":            "put quotes",
+		"password: *hunter2":            "quote values",
 		"password: !hunter2":            "put quotes",
 	} {
 		if _, err := Parse("f", []byte(text)); err == nil || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "hunter2") {
