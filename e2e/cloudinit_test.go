@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -149,6 +150,48 @@ func TestCloudInitDoesBetter(t *testing.T) {
 		equal(t, h.sh(t, "wc -l </srv/boots"), "2")
 	})
 
+	// withFirmware runs it where the machine has these DMI fields, which a lab host lacks.
+	withFirmware := func(fields string) string {
+		return `unshare --mount bash -ec 'mount -t tmpfs none /sys/class; mkdir -p /sys/class/dmi/id; cd $_; ` + fields + `; ` + run + `'; `
+	}
+
+	t.Run("VMware's user-data is erased, and outlasts that", func(t *testing.T) {
+		h.write(t, labConfig, "datasource_list: [NoCloud, VMware]\nnetwork: {config: disabled}")
+		h.write(t, "/usr/local/bin/vmware-rpctool", `#!/bin/sh
+			set -- $1; cd /srv
+			if [ $1 = info-set ]; then echo "$3" >$2; elif ! cat $2 2>/dev/null; then echo No value found >&2; exit 1; fi`)
+		h.write(t, "/srv/guestinfo.metadata", "{instance-id: vm-1, redact: [userdata], wait-on-network: {ipv4: true}}")
+		h.write(t, "/srv/user-data", "## template: jinja\n#cloud-config\nbootcmd: ['echo {{ ds.meta_data.local_ipv4 }} >>/srv/vmware']")
+		onVMware := withFirmware("echo VMware7,1 >product_name")
+		equal(t, h.sh(t, `chmod +x /usr/local/bin/vmware-rpctool; rm -r `+seedDir+`; cd /srv; gzip <user-data | base64 >guestinfo.userdata; echo gzip+base64 >guestinfo.userdata.encoding
+			`+onVMware+onVMware+"cat guestinfo.userdata guestinfo.local-ipv4 vmware"), "---\n"+h.ip()+"\n"+h.ip()+"\n"+h.ip())
+	})
+
+	t.Run("Azure hears that the machine is ready, and its administrator can log in", func(t *testing.T) {
+		reports := make(chan string, 10)
+		server := serverOnSwitch(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch body, _ := io.ReadAll(r.Body); r.URL.Path {
+			case "/metadata/instance":
+				fmt.Fprint(w, `{"compute": {"osProfile": {"adminUsername": "azureuser", "computerName": "az"}}}`)
+			case "/machine/":
+				fmt.Fprint(w, "<GoalState><Container><ContainerId>c</ContainerId><RoleInstanceList><RoleInstance><InstanceId>i</InstanceId></RoleInstance></RoleInstanceList></Container></GoalState>")
+			default:
+				reports <- string(body)
+			}
+		}))
+		server.Start()
+		h.write(t, labConfig, "datasource_list: [NoCloud, Azure]\nnetwork: {config: disabled}\ndatasource: {Azure: {imds_url: '"+server.URL+"', wireserver_url: '"+server.URL+"'}}")
+		h.write(t, "/var/lib/cloud/seed/azure/ovf-env.xml", "<Environment><ProvisioningSection><LinuxProvisioningConfigurationSet><UserPassword>correct horse</UserPassword>"+
+			"</LinuxProvisioningConfigurationSet></ProvisioningSection></Environment>")
+		contains(t, h.sh(t, withFirmware("echo A-B >product_uuid")+"hostname; passwd -S azureuser; sshd -T; bootstrap --phase grains; cat /etc/salt/minion.d/grains.conf"),
+			"az\nazureuser P ", "passwordauthentication yes", "cloud: azure")
+		if len(reports) != 1 {
+			t.Fatalf("%d reports", len(reports))
+		}
+		contains(t, <-reports, "<State>Ready</State>")
+		lacks(t, h.sh(t, "cat /var/log/cloud-init*.log /run/cloud-init/{status,instance-data}.json"), "correct horse")
+	})
+
 	t.Run("no datasource", func(t *testing.T) {
 		h.write(t, labConfig, "datasource_list: [NoCloud]")
 		h.try("rm -r /var/lib/cloud; "+run+"; test ! -e /var/lib/cloud; "+status).exits(t, 0, "status: disabled")
@@ -216,4 +259,17 @@ func TestCloudInitDryRun(t *testing.T) {
 	} {
 		equal(t, workstation(dryRun, saved(t, text)).exits(t, 2, says).stdout, "")
 	}
+}
+
+func TestPackageShipsTheBootUnits(t *testing.T) {
+	workstation(`cp "$1"/*.deb "$2/bootstrap.deb"; scripts/lab/hosts share "$2/bootstrap.deb"`, release(t), t.TempDir()).ok(t)
+	h := boot(t, "h", 10)
+	h.write(t, labConfig, "datasource_list: [NoCloud]")
+	h.write(t, seedDir+"/meta-data", "local-hostname: seeded")
+	h.write(t, seedDir+"/user-data", "")
+	h.sh(t, "dpkg -i /mnt/share/bootstrap.deb")
+	h.reboot(t)
+	equal(t, h.sh(t, "hostname; bootstrap cloud-init status; systemctl enable bootstrap-cloud-init"), "h\nstatus: not started")
+	h.reboot(t)
+	equal(t, h.sh(t, "cloud-init status --wait | tail -1; hostname; systemctl is-active cloud-final"), "status: done\nseeded\nactive")
 }
