@@ -14,7 +14,7 @@ import (
 // completion runs the typed line, which for a word in the wrong place would set the machine up.
 func Completion(root Command, subcommands ...Command) Command {
 	self := Command{
-		Name: "completion", Argument: "SHELL", Usage: "print the completion script for bash, zsh or fish",
+		Name: "completion", Argument: "SHELL", LeastArgs: 1, MostArgs: 1, Usage: "print the completion script for bash, zsh or fish",
 		Help: "source <(bootstrap completion bash)\nsource <(bootstrap completion zsh)\nbootstrap completion fish | source",
 	}
 	subcommands = append([]Command{self}, subcommands...)
