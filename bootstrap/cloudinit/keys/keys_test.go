@@ -60,7 +60,7 @@ func TestNotedScriptActsAsThePlainOneAndNamesFailures(t *testing.T) {
 		if got, want := run("set -e\n"+script), run("set -e\n"+plain); got != want {
 			t.Fatalf("with set -e: got %q, want %q", got, want)
 		}
-		os.Remove(notes)
+		_ = os.Remove(notes) // the run may have noted nothing
 		if got, want := run(script), run(plain); got != want {
 			t.Fatalf("got %q, want %q", got, want)
 		}
