@@ -21,7 +21,7 @@ const (
 	previousHostname = DataDir + "/previous-hostname"
 )
 
-var hostnameForm = regexp.MustCompile(`^\w[\w.-]{0,252}$`)
+var hostnameForm = regexp.MustCompile(`^\w[\w.-]*$`)
 
 // PlatformName is the short and the full name that the datasource gives, or else that the machine has.
 func PlatformName(instance *source.Instance) (short, full string) {
