@@ -7,7 +7,7 @@ BINARY = bin/bootstrap
 .PHONY: build install dist test test-release test-vm demo bench lint
 
 build:
-	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X bootstrap/bootstrap.Version=$(VERSION)' -o '$(BINARY)' .
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags '-s -w -X bootstrap/bootstrap.Version=$(VERSION)' -o '$(BINARY)' .
 
 install: build
 	install -D bin/bootstrap '$(DESTDIR)$(PREFIX)/bin/bootstrap'
@@ -31,6 +31,7 @@ test-vm: build
 	scripts/lab/vm e2e/vm-master.sh
 	KERNEL_ARGS=cgroup_disable=memory scripts/lab/vm e2e/vm-no-memory-cgroup.sh
 	scripts/lab/vm e2e/vm-lab.sh
+	e2e/cloud-init-vm.sh
 
 demo: build
 	scripts/lab/demo

@@ -3,7 +3,6 @@ package addons
 import (
 	"context"
 	"log/slog"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/host"
 )
 
 // A manager brings the cluster in line with the folder. One goroutine, in run, owns all of its state:
@@ -111,7 +111,7 @@ func (m *manager) run(ctx context.Context) {
 			busy = true
 		} else if busy && !m.Once && m.due(m.progressed.Add(time.Second)) {
 			busy = false
-			debug.FreeOSMemory() // a resting process makes no garbage, so the collector would not run
+			host.ShedMemory()
 		}
 		// A step looks at every object. Resting several times as long keeps that a small part of the work.
 		rested := time.Now().Add(min(20*time.Since(m.now), 200*time.Millisecond))

@@ -15,8 +15,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
-	"bootstrap/bootstrap/yamlerror"
 	kubeyaml "sigs.k8s.io/yaml"
+
+	"bootstrap/bootstrap/yamlerror"
 )
 
 // check runs a property test with a fixed seed, unless the command line gives one.

@@ -28,7 +28,9 @@ func vetCgroups() error {
 	unified, err := os.ReadFile(cgroupRoot + "/cgroup.controllers")
 	has := func(controller string) bool { return slices.Contains(strings.Fields(string(unified)), controller) }
 	if err != nil {
-		has = func(controller string) bool { return host.Exists(filepath.Join(cgroupRoot, controller, "cgroup.procs")) }
+		has = func(controller string) bool {
+			return host.Exists(filepath.Join(cgroupRoot, controller, "cgroup.procs"))
+		}
 	}
 	missing := slices.DeleteFunc([]string{"cpu", "cpuset", "memory", "pids"}, has)
 	if len(missing) == 0 {

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -109,6 +108,6 @@ func Keep(ctx context.Context, m *machine.Machine, ready func()) error {
 		} else {
 			slog.Info("made a backup", "file", name)
 		}
-		debug.FreeOSMemory()
+		host.ShedMemory()
 	}
 }

@@ -3,13 +3,16 @@ package cli
 import (
 	"context"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/bootstrap/setup"
 )
@@ -36,8 +39,17 @@ func Agent(duties ...Duty) Command {
 	}
 }
 
+const (
+	// gcPercent trades time, of which the agent takes next to none, for memory.
+	gcPercent = 50
+	// settled is when the work of its start is over.
+	settled = 10 * time.Second
+)
+
 func serve(ctx context.Context, m *machine.Machine, duties []Duty) error {
 	group, ctx := errgroup.WithContext(ctx)
+	debug.SetGCPercent(gcPercent)
+	defer time.AfterFunc(settled, host.ShedMemory).Stop()
 	var readyDuties atomic.Int64
 	for _, duty := range duties {
 		group.Go(func() error {

@@ -2,6 +2,7 @@
 package machine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"sync"
 
 	"k8s.io/client-go/rest"
 
@@ -160,7 +162,7 @@ func (m *Machine) Client() (*kube.Client, error) {
 	return newClient(&rest.Config{Host: LocalServer}, rest.TLSClientConfig{CertFile: m.Credential(), KeyFile: m.Credential()})
 }
 
-// WithClient calls use with a short-lived client for the credential as it is now.
+// WithClient calls use with a client for the credential as it is now.
 func (m *Machine) WithClient(use func(*kube.Client) error) error {
 	credential, err := os.ReadFile(m.Credential())
 	if errors.Is(err, fs.ErrNotExist) {
@@ -168,16 +170,40 @@ func (m *Machine) WithClient(use func(*kube.Client) error) error {
 	} else if err != nil {
 		return err
 	}
-	server := m.Remote()
+	tls := rest.TLSClientConfig{CertData: credential, KeyData: credential}
 	if m.IsMaster() && !m.viaOthers {
-		server = &rest.Config{Host: LocalServer}
+		client, err := localClient(tls)
+		if err != nil {
+			return err
+		}
+		return use(client)
 	}
-	client, err := newClient(server, rest.TLSClientConfig{CertData: credential, KeyData: credential})
+	client, err := newClient(m.Remote(), tls) // anew, as the last master may be gone
 	if err != nil {
 		return err
 	}
 	defer client.Close()
 	return use(client)
+}
+
+var local struct {
+	sync.Mutex
+	credential []byte
+	client     *kube.Client
+}
+
+// localClient is shared while the credential stays the same: a run asks some thirty questions.
+func localClient(tls rest.TLSClientConfig) (*kube.Client, error) {
+	local.Lock()
+	defer local.Unlock()
+	if !bytes.Equal(local.credential, tls.CertData) || local.client == nil {
+		client, err := newClient(&rest.Config{Host: LocalServer}, tls)
+		if err != nil {
+			return nil, err
+		}
+		local.credential, local.client = tls.CertData, client
+	}
+	return local.client, nil
 }
 
 func newClient(server *rest.Config, tls rest.TLSClientConfig) (*kube.Client, error) {

@@ -44,11 +44,12 @@ func Explain(text []byte, goodLine int, err error) error {
 		return fmt.Errorf("line %d or later: %s", goodLine, shown)
 	}
 	bad := sort.Search(len(lines), func(i int) bool { return firstSyntaxError(lines[:i+1]) == whole })
-	if bytes.HasPrefix(bytes.TrimLeft(lines[bad], " "), []byte("\t")) {
+	switch {
+	case bytes.HasPrefix(bytes.TrimLeft(lines[bad], " "), []byte("\t")):
 		shown += "; indent with spaces, not tabs"
-	} else if bytes.HasPrefix(lines[bad], []byte("```")) {
+	case bytes.HasPrefix(lines[bad], []byte("```")):
 		shown += "; remove this fence, which came along from a web page"
-	} else if bytes.ContainsRune(bytes.Join(lines[max(bad-1, 0):bad+1], nil), '\u00a0') {
+	case bytes.ContainsRune(bytes.Join(lines[max(bad-1, 0):bad+1], nil), '\u00a0'):
 		shown += "; replace the no-break spaces on this line or the one before"
 	}
 	return fmt.Errorf("line %d: %s", goodLine+bad, shown)
