@@ -190,7 +190,7 @@ func (a *approver) answer(ctx context.Context, j judge, request kube.Request) er
 		a.promised[v.name] = time.Now()
 	}
 	slog.Info(condition.Type, "request", request.Name, "from", request.Spec.Username, "why", condition.Message)
-	if refusal == nil && v.claim != nil {
+	if refusal == nil {
 		if err := a.sign(ctx, request); err != nil && !apierrors.IsInvalid(err) { // else it has been signed
 			slog.Warn("left to the controller manager", "request", request.Name, "reason", err)
 		}
@@ -198,14 +198,20 @@ func (a *approver) answer(ctx context.Context, j judge, request kube.Request) er
 	return nil
 }
 
-// sign does what the controller manager would. In a new cluster that starts only seconds later.
+// sign does for an approved request what the controller manager would. In a new cluster that starts only
+// seconds later.
 func (a *approver) sign(ctx context.Context, request kube.Request) error {
 	name, csr, err := parseRequest(request.Spec.Request)
 	if err != nil {
 		return err
 	}
+	subject := NodeSubject(name)
+	subject.Hosts = csr.DNSNames
+	for _, ip := range csr.IPAddresses {
+		subject.Hosts = append(subject.Hosts, ip.String())
+	}
 	signed := kube.Request{Meta: kube.Meta{UID: request.UID}}
-	if signed.Status.Certificate, err = pki.ClusterCA.Issue(NodeSubject(name), csr.PublicKey, pki.Year); err != nil {
+	if signed.Status.Certificate, err = pki.ClusterCA.Issue(subject, csr.PublicKey, pki.Year); err != nil {
 		return err
 	}
 	_, err = kube.Patch(ctx, a.client, kube.Requests+"/"+request.Name+"/status", signed)

@@ -166,6 +166,9 @@ func (j judge) checkServing(name string, csr *x509.CertificateRequest) error {
 	if !ok || HasLeft(node) {
 		return fmt.Errorf("there is no node %s", name)
 	}
+	if len(csr.DNSNames)+len(csr.IPAddresses) == 0 { // it would be signed as a client's
+		return errors.New("a serving certificate needs a name or an address")
+	}
 	for _, dnsName := range csr.DNSNames {
 		// A cloud's controller adds the cloud's names for the machine.
 		_, isOthers := j.nodes[dnsName]

@@ -120,6 +120,7 @@ func TestWhoGetsWhichCertificate(t *testing.T) {
 		"another signer":               {from(tokenUser, raw("kubernetes.io/kube-apiserver-client", NodeSubject("new"), "")), errNotOurs.Error()},
 		"another user":                 {from("alice", client("new", "192.168.0.20", stranger)), errNotOurs.Error()},
 		"serving with a token":         {from(tokenUser, serving("n1")), "may not ask"},
+		"serving nothing":              {serving(""), "needs a name"},
 		"serving its name":             {serving("n1"), ""},
 		"serving its address":          {serving("192.168.0.11"), ""},
 		"serving its public address":   {serving("203.0.113.1"), ""},
