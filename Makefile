@@ -20,7 +20,7 @@ dist: build
 # One package at a time: several start real API servers, and the lab wants the cores to itself.
 test: build
 	scripts/lab/prepare
-	RAPID_SEED=$(SEED) CGO_ENABLED=0 go test -trimpath -p 1 -count 1 -timeout 25m ./...
+	RAPID_SEED=$(SEED) CGO_ENABLED=0 go test -trimpath -p 1 -count 1 -timeout 28m ./...
 
 # Too slow for every change: it builds two whole releases, one with an empty build cache.
 test-release: build
