@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -27,7 +28,7 @@ func WriteFrom(path string, content io.Reader, mode fs.FileMode, owner string) e
 	if err := MakeFolder(dir, 0o755); err != nil {
 		return err
 	}
-	if err := removeLeftovers(path); err != nil {
+	if err := RemoveLeftovers(path); err != nil {
 		return err
 	}
 	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
@@ -49,10 +50,14 @@ func WriteFrom(path string, content io.Reader, mode fs.FileMode, owner string) e
 	return SyncFolder(dir)
 }
 
-// removeLeftovers deletes the temporary files of a killed write, which renameio names ".NAME" plus a
-// random 63-bit number.
-func removeLeftovers(path string) error {
-	const fewestDigits = 12
+// renameio names a temporary file ".NAME" plus a random 63-bit number.
+var temporaryName = regexp.MustCompile(`^\..*\d{12}$`)
+
+// IsLeftover reports whether a path looks like the temporary file of a write.
+func IsLeftover(path string) bool { return temporaryName.MatchString(filepath.Base(path)) }
+
+// RemoveLeftovers deletes the temporary files that killed writes of path have left.
+func RemoveLeftovers(path string) error {
 	dir, name := filepath.Split(path)
 	entries, err := os.ReadDir(filepath.Clean(dir))
 	if err != nil {
@@ -60,7 +65,7 @@ func removeLeftovers(path string) error {
 	}
 	for _, entry := range entries {
 		digits, ok := strings.CutPrefix(entry.Name(), "."+name)
-		if ok && len(digits) >= fewestDigits && strings.Trim(digits, "0123456789") == "" {
+		if ok && strings.Trim(digits, "0123456789") == "" && IsLeftover("."+digits) {
 			if err := os.Remove(dir + entry.Name()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}

@@ -107,7 +107,7 @@ func Run(ctx context.Context, request Request) error {
 // record stores how the run went, unless it had nothing to do.
 func (r *run) record(ctx context.Context, failure error) error {
 	if len(r.printer.steps) == 0 && failure == nil {
-		return nil
+		return host.RemoveLeftovers(string(lastRun)) // the run before may have been killed just here
 	}
 	before, _, _ := lastRun.Load() // a damaged record is simply replaced
 	last := LastRun{Began: r.printer.began, Seconds: time.Since(r.printer.began).Seconds(), Steps: r.printer.steps,

@@ -2,6 +2,7 @@ package artifact
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"net/url"
 	"os"
@@ -22,8 +23,12 @@ type installedFile struct {
 func (f installedFile) ID() string { return "program " + f.path }
 
 func (f installedFile) Check(context.Context) (*bootstrap.Change, error) {
-	switch {
-	case f.isCurrent():
+	switch current := f.isCurrent(); {
+	case current && readReceipt(f.path) == "": // a run was killed in between; else each would read it whole
+		return &bootstrap.Change{Summary: "note where it is from", Do: func(context.Context) error {
+			return errors.Join(os.Chmod(f.path, f.mode), writeReceipt(f.path, f.from.stamp))
+		}}, nil
+	case current:
 		return host.CheckAccess(f.path, f.mode, "")
 	case f.from.digest != "" && verifyFile(f.path, f.from.digest) == nil:
 		// Not written again, so that its service runs on.

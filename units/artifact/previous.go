@@ -81,7 +81,8 @@ func (p Previous) Back() bootstrap.Resource {
 	return bootstrap.Sequence(append([]bootstrap.Resource{file}, linksTo(p.Target, p.Links)...)...)
 }
 
-// NoneUnused removes the versions of programs to which no link in the folders leads.
+// NoneUnused removes the versions of programs to which no link in the folders leads, and what killed
+// writes have left among them.
 func NoneUnused(linkFolders ...string) bootstrap.Resource {
 	return bootstrap.Later("unused programs", func(context.Context) (removals []bootstrap.Resource, _ error) {
 		used := map[string]bool{}
@@ -100,6 +101,12 @@ func NoneUnused(linkFolders ...string) bootstrap.Resource {
 				}
 			}
 		}
+		hidden, _ := filepath.Glob(Dir + "/*/.*")
+		for _, file := range hidden {
+			if host.IsLeftover(file) {
+				removals = append(removals, leftover(file))
+			}
+		}
 		return removals, nil
 	})
 }
@@ -112,5 +119,11 @@ func unused(file string) bootstrap.Resource {
 			_ = os.Remove(filepath.Dir(file)) // with its last file
 			return err
 		}}, nil
+	})
+}
+
+func leftover(file string) bootstrap.Resource {
+	return bootstrap.Func("file "+file, func(context.Context) (*bootstrap.Change, error) {
+		return &bootstrap.Change{Summary: "remove: a killed run left it", Do: func(context.Context) error { return os.Remove(file) }}, nil
 	})
 }
