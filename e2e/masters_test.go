@@ -95,7 +95,7 @@ func TestSeveralMasters(t *testing.T) {
 		if n1.outage(t, func() { victim.sh(t, cut) }) > failover {
 			t.Error("the API was away too long")
 		}
-		victim.sh(t, "nft delete table ip cut; "+healthy)
+		victim.sh(t, "bootstrap backup /tmp/without-quorum; nft delete table ip cut; "+healthy)
 		n1.lostNoWrite(t, victim)
 	})
 	t.Run("a master makes backups by itself", func(t *testing.T) {

@@ -80,7 +80,7 @@ func TestFormat1Opens(t *testing.T) {
 func TestGatheringFollowsLinksAndEndsAtLoops(t *testing.T) {
 	dir, elsewhere := t.TempDir(), t.TempDir()
 	for _, err := range []error{
-		os.WriteFile(elsewhere+"/a.yaml", []byte("a"), 0o600), os.WriteFile(dir+"/.a.yaml.swp", nil, 0o600),
+		os.WriteFile(elsewhere+"/.a.yaml", []byte("a"), 0o600), os.WriteFile(dir+"/.a.yaml1234567890123456", nil, 0o600),
 		os.Symlink(elsewhere, dir+"/site"), os.Symlink(dir, elsewhere+"/loop"), os.Symlink("gone", dir+"/dangling"),
 	} {
 		if err != nil {
@@ -88,7 +88,7 @@ func TestGatheringFollowsLinksAndEndsAtLoops(t *testing.T) {
 		}
 	}
 	g := gathering{Contents: &Contents{}, added: map[string]bool{}, skip: isInternal}
-	if err := g.add(dir, nil); err != nil || !reflect.DeepEqual(g.files, []file{{filepath.Join(dir, "site/a.yaml"), 0o600, []byte("a")}}) {
+	if err := g.add(dir, nil); err != nil || !reflect.DeepEqual(g.files, []file{{filepath.Join(dir, "site/.a.yaml"), 0o600, []byte("a")}}) {
 		t.Errorf("got %+v, %v", g.files, err)
 	}
 }

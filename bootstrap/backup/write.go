@@ -79,10 +79,10 @@ func (c *Contents) gather(m *machine.Machine, output string) error {
 	return nil
 }
 
-// isInternal knows the temporary files of writes, and the folders behind a mounted ConfigMap.
+// isInternal knows what the addon manager does not read either. It does read other hidden files.
 func isInternal(path string) bool {
 	name := filepath.Base(path)
-	return name[0] == '.' || name == "lost+found"
+	return name == ".git" || name == "lost+found" || host.IsLeftover(name)
 }
 
 type gathering struct {
