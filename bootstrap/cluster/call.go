@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,23 +19,31 @@ import (
 // A master that has a new address, by DHCP or a restore, calls its nodes with an empty UDP packet to the
 // API's port. The packet proves nothing: a node then asks its source for the cluster's certificate.
 
-const callEvery = 10 * time.Second
+const (
+	callEvery = 3 * time.Second
+	// callsToAll outlast the start of the API server, which may not be ready for a node's first answer.
+	callsToAll = 5
+)
 
 // caller is a master's side.
 type caller struct {
 	mu sync.Mutex
-	// silent has the nodes that have stopped reporting.
-	silent map[string]netip.Addr
+	// silent has the nodes that have stopped reporting, and everyone is called for some more rounds.
+	silent   map[string]netip.Addr
+	everyone []netip.Addr
+	rounds   int
 }
 
-// all calls every node, since the API was away and may be elsewhere now.
+// all has every node called, since the API was away and may be elsewhere now.
 func (c *caller) all(nodes []kube.Node) {
 	c.mu.Lock()
-	c.silent = map[string]netip.Addr{}
+	c.silent, c.everyone, c.rounds = map[string]netip.Addr{}, nil, callsToAll
+	for _, node := range nodes {
+		c.everyone = append(c.everyone, AddressOf(node))
+	}
 	c.mu.Unlock()
 	for _, node := range nodes {
 		c.note(node, false)
-		call(AddressOf(node))
 	}
 }
 
@@ -47,7 +57,7 @@ func (c *caller) note(node kube.Node, deleted bool) {
 
 func isSilent(node kube.Node) bool { return node.Status.Conditions.Find("Ready").Status == "Unknown" }
 
-// keepCalling reaches the nodes that were off at the time.
+// keepCalling also reaches the nodes that were off at the time.
 func (c *caller) keepCalling(ctx context.Context) {
 	for tick := time.Tick(callEvery); ; {
 		select {
@@ -56,8 +66,11 @@ func (c *caller) keepCalling(ctx context.Context) {
 		case <-tick:
 		}
 		c.mu.Lock()
-		for _, address := range c.silent {
+		for _, address := range slices.AppendSeq(slices.Clip(c.everyone), maps.Values(c.silent)) {
 			call(address)
+		}
+		if c.rounds--; c.rounds <= 0 {
+			c.everyone = nil
 		}
 		c.mu.Unlock()
 	}
@@ -73,7 +86,7 @@ func call(node netip.Addr) {
 	}
 }
 
-// hearCalls is a node's side. It passes on the callers that are masters of this cluster.
+// hearCalls is a node's side. It passes on the callers that are new to it, and masters of this cluster.
 func hearCalls(ctx context.Context, called func(host string)) {
 	conn, err := new(net.ListenConfig).ListenPacket(ctx, "udp4", fmt.Sprint(":", kube.Port))
 	if err != nil {
@@ -87,9 +100,12 @@ func hearCalls(ctx context.Context, called func(host string)) {
 			return
 		}
 		host, _, _ := net.SplitHostPort(from.String())
-		ca, _ := os.ReadFile(kube.CACert)
-		if _, err := machine.FirstAnswering(ctx, ca, []string{host}, "/version"); err == nil {
-			called(host)
+		known, _, _ := machine.KnownMasters.Load()
+		if !slices.ContainsFunc(known, func(master machine.Master) bool { return master.Address.String() == host }) {
+			ca, _ := os.ReadFile(kube.CACert)
+			if _, err := machine.FirstAnswering(ctx, ca, []string{host}, "/version"); err == nil {
+				called(host)
+			}
 		}
 		time.Sleep(100 * time.Millisecond) // a flood of packets must not become a flood of connections
 	}

@@ -20,7 +20,7 @@ import (
 // is a file or a folder, and all else comes last.
 var startOrder = []string{
 	"bin/etcd", "bin/kube-apiserver", "bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr", "bin/runc", "cni",
-	"bin/kubelet", "bin/kube-controller-manager", "bin/kube-scheduler", imagesFolder, "bin/kube-proxy", "bin/kubectl",
+	imagesFolder, "bin/kubelet", "bin/kube-controller-manager", "bin/kube-scheduler", "bin/kube-proxy", "bin/kubectl",
 }
 
 func startRank(input bundle.Input) int {
