@@ -64,6 +64,11 @@ type funcResource struct {
 func (f funcResource) ID() string                                 { return f.id }
 func (f funcResource) Check(ctx context.Context) (*Change, error) { return f.check(ctx) }
 
+// Step is a change with nothing to check, for a plan that has found already that it is due.
+func Step(id, summary string, do func(ctx context.Context) error) Resource {
+	return Func(id, func(context.Context) (*Change, error) { return &Change{Summary: summary, Do: do}, nil })
+}
+
 // Await is a condition that something else will make true. The probe returns NotYet until then.
 func Await(id string, probe func(ctx context.Context) error) Resource {
 	return Func(id, func(ctx context.Context) (*Change, error) {

@@ -41,8 +41,6 @@ func Undo(m *machine.Machine) bootstrap.Resource {
 	}
 	without := *m
 	without.Network = config.NoNetwork
-	policies := bootstrap.Func("NetworkPolicy's rules", func(context.Context) (*bootstrap.Change, error) {
-		return &bootstrap.Change{Summary: "remove", Do: func(context.Context) error { return policy.Remove() }}, nil
-	})
+	policies := bootstrap.Step("NetworkPolicy's rules", "remove", func(context.Context) error { return policy.Remove() })
 	return bootstrap.Sequence(layout{Machine: &without}.steppedAside(), policies, leftoversRemoved(m))
 }

@@ -76,18 +76,16 @@ func etcdServer(m *machine.Machine) Component {
 
 // etcdJoined makes a master that has no data a learner in the others' etcd.
 func etcdJoined(m *machine.Machine) bootstrap.Resource {
-	add := bootstrap.Func("etcd member "+m.NodeName, func(context.Context) (*bootstrap.Change, error) {
-		return &bootstrap.Change{Summary: "add as a learner", Do: func(ctx context.Context) error {
-			members, err := cluster.AddMember(ctx, m)
-			if err != nil {
-				return err
-			}
-			var list []string
-			for _, member := range members {
-				list = append(list, cmp.Or(member.Name, m.NodeName)+"="+etcd.PeerURL(member.Host()))
-			}
-			return etcdFirstMembers.Save(ctx, strings.Join(list, ","))
-		}}, nil
+	add := bootstrap.Step("etcd member "+m.NodeName, "add as a learner", func(ctx context.Context) error {
+		members, err := cluster.AddMember(ctx, m)
+		if err != nil {
+			return err
+		}
+		var list []string
+		for _, member := range members {
+			list = append(list, cmp.Or(member.Name, m.NodeName)+"="+etcd.PeerURL(member.Host()))
+		}
+		return etcdFirstMembers.Save(ctx, strings.Join(list, ","))
 	})
 	return bootstrap.Later("etcd", func(context.Context) ([]bootstrap.Resource, error) {
 		if etcd.HasData() || host.Exists(backup.Snapshot) {
@@ -127,15 +125,13 @@ func etcdRestored(m *machine.Machine) bootstrap.Resource {
 		unix.Sync()
 		return os.Rename(part, etcd.Data)
 	}
-	return bootstrap.Sequence(sourceOf(m).Install(etcdutl(m)), bootstrap.Func("etcd's data", func(context.Context) (*bootstrap.Change, error) {
-		return &bootstrap.Change{Summary: "restore", Do: func(ctx context.Context) error {
-			if !etcd.HasData() {
-				if err := restore(ctx); err != nil {
-					return err
-				}
+	return bootstrap.Sequence(sourceOf(m).Install(etcdutl(m)), bootstrap.Step("etcd's data", "restore", func(ctx context.Context) error {
+		if !etcd.HasData() {
+			if err := restore(ctx); err != nil {
+				return err
 			}
-			unix.Sync()
-			return os.Remove(backup.Snapshot)
-		}}, nil
+		}
+		unix.Sync()
+		return os.Remove(backup.Snapshot)
 	}))
 }

@@ -87,14 +87,12 @@ func backedUp(m *machine.Machine) bootstrap.Resource {
 }
 
 func oldProgramsKept(programs []artifact.Program) bootstrap.Resource {
-	return bootstrap.Func("the old programs", func(context.Context) (*bootstrap.Change, error) {
-		return &bootstrap.Change{Summary: "keep until the new ones are healthy", Do: func(ctx context.Context) error {
-			kept, err := artifact.Keep(programs)
-			if err != nil {
-				return err
-			}
-			return upgradeFrom.Save(ctx, kept)
-		}}, nil
+	return bootstrap.Step("the old programs", "keep until the new ones are healthy", func(ctx context.Context) error {
+		kept, err := artifact.Keep(programs)
+		if err != nil {
+			return err
+		}
+		return upgradeFrom.Save(ctx, kept)
 	})
 }
 

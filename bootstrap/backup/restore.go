@@ -47,14 +47,9 @@ func (c *Contents) Vet(ctx context.Context) error {
 
 // Unpacked puts the contents of the backup in file name in place, for a run to go on from.
 func (c *Contents) Unpacked(name string) bootstrap.Resource {
-	step := func(id string, do func(context.Context) error) bootstrap.Resource {
-		return bootstrap.Func(id, func(context.Context) (*bootstrap.Change, error) {
-			return &bootstrap.Change{Summary: "unpack", Do: do}, nil
-		})
-	}
 	steps := []bootstrap.Resource{
 		host.Folder{Path: state.Dir, Mode: 0o700},
-		step("etcd's snapshot", func(context.Context) error {
+		bootstrap.Step("etcd's snapshot", "unpack", func(context.Context) error {
 			var written error
 			_, err := read(name, func(snapshot io.Reader, _ int64) error {
 				written = host.WriteFrom(Snapshot, snapshot, 0o600, "")
@@ -69,7 +64,7 @@ func (c *Contents) Unpacked(name string) bootstrap.Resource {
 			continue
 		}
 		// Not recorded as ours: these stay the user's, through a reset and in the next backup.
-		steps = append(steps, step("file "+f.path, func(context.Context) error {
+		steps = append(steps, bootstrap.Step("file "+f.path, "unpack", func(context.Context) error {
 			if strings.HasPrefix(f.path, kube.AddonsDir+"/") { // manifests can hold Secrets
 				if err := host.MakeFolder(kube.AddonsDir, 0o700); err != nil {
 					return err
@@ -78,7 +73,7 @@ func (c *Contents) Unpacked(name string) bootstrap.Resource {
 			return host.WriteFile(f.path, f.content, f.mode)
 		}))
 	}
-	return bootstrap.Sequence(append(steps, step("the master's settings", func(ctx context.Context) error {
+	return bootstrap.Sequence(append(steps, bootstrap.Step("the master's settings", "unpack", func(ctx context.Context) error {
 		m := c.Machine
 		m.NICName, m.LastAddress = "", netip.Addr{}
 		return machine.Stored.Save(ctx, m)

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -101,11 +100,9 @@ func hearCalls(ctx context.Context, called func(host string)) {
 		}
 		host, _, _ := net.SplitHostPort(from.String())
 		known, _, _ := machine.KnownMasters.Load()
-		if !slices.ContainsFunc(known, func(master machine.Master) bool { return master.Address.String() == host }) {
-			ca, _ := os.ReadFile(kube.CACert)
-			if _, err := machine.FirstAnswering(ctx, ca, []string{host}, "/version"); err == nil {
-				called(host)
-			}
+		isKnown := slices.ContainsFunc(known, func(master machine.Master) bool { return master.Address.String() == host })
+		if !isKnown && machine.IsOurAPI(ctx, host) {
+			called(host)
 		}
 		time.Sleep(100 * time.Millisecond) // a flood of packets must not become a flood of connections
 	}

@@ -60,13 +60,15 @@ func (m *Machine) ChooseRelay(ctx context.Context) {
 		m.Relays = true
 	case m.givenHost() != known[0].Address.String():
 		// The name may lead there by DNS, NAT or a load balancer. If neither answers, the master is down.
-		ca, _ := os.ReadFile(kube.CACert)
-		answers := func(name string) bool {
-			_, err := FirstAnswering(ctx, ca, []string{name}, "/version")
-			return err == nil
-		}
-		m.Relays = !answers(m.givenHost()) && answers(known[0].Address.String()) && !answers(m.givenHost())
+		m.Relays = !IsOurAPI(ctx, m.givenHost()) && IsOurAPI(ctx, known[0].Address.String()) && !IsOurAPI(ctx, m.givenHost())
 	}
+}
+
+// IsOurAPI reports whether this cluster's API answers on a host, ready or not.
+func IsOurAPI(ctx context.Context, name string) bool {
+	ca, _ := os.ReadFile(kube.CACert) // without it no host is trusted
+	_, err := FirstAnswering(ctx, ca, []string{name}, "/version")
+	return err == nil
 }
 
 // FindMaster returns the first of hosts at which this cluster's API is ready. A single one is not asked.

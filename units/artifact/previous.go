@@ -104,7 +104,7 @@ func NoneUnused(linkFolders ...string) bootstrap.Resource {
 		hidden, _ := filepath.Glob(Dir + "/*/.*")
 		for _, file := range hidden {
 			if host.IsLeftover(file) {
-				removals = append(removals, leftover(file))
+				removals = append(removals, bootstrap.Step("file "+file, "remove: a killed run left it", func(context.Context) error { return os.Remove(file) }))
 			}
 		}
 		return removals, nil
@@ -119,11 +119,5 @@ func unused(file string) bootstrap.Resource {
 			_ = os.Remove(filepath.Dir(file)) // with its last file
 			return err
 		}}, nil
-	})
-}
-
-func leftover(file string) bootstrap.Resource {
-	return bootstrap.Func("file "+file, func(context.Context) (*bootstrap.Change, error) {
-		return &bootstrap.Change{Summary: "remove: a killed run left it", Do: func(context.Context) error { return os.Remove(file) }}, nil
 	})
 }
