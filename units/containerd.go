@@ -70,7 +70,7 @@ config_path = %q
 // devices cgroup, and containerd then takes the pod for dead when it next starts. Another's containerd is
 // expected to follow upstream's advice, which is systemd on either version.
 func systemdCgroups(m *machine.Machine) bool {
-	return underSystemd() && (host.Exists(cgroupRoot+"/cgroup.controllers") || !m.Is("docker", true))
+	return host.UnderSystemd() && (host.Exists(cgroupRoot+"/cgroup.controllers") || !m.Is("docker", true))
 }
 
 func runc(*machine.Machine) Component {

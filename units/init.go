@@ -40,11 +40,9 @@ type initSystem interface {
 // logLines is how much of a failed service's log an error has.
 const logLines = 12
 
-func underSystemd() bool { return host.Exists("/run/systemd/system") }
-
 // system is the init system that is running.
 func system() initSystem {
-	if underSystemd() {
+	if host.UnderSystemd() {
 		return systemd{}
 	}
 	return sysvinit{}

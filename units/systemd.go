@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 
@@ -90,11 +89,21 @@ func (systemd) crashes(ctx context.Context, name string) (uint32, error) {
 }
 
 func (systemd) restart(ctx context.Context, name string) error {
-	return job(ctx, unitName(name), "start", (*dbus.Conn).RestartUnitContext)
+	conn, err := bus(ctx)
+	if err != nil {
+		return err
+	}
+	return host.SystemdJob(ctx, conn.RestartUnitContext, unitName(name), "start")
 }
 
-func (systemd) stop(ctx context.Context, name string) error {
-	return job(ctx, unitName(name), "stop", stopUnit)
+func (systemd) stop(ctx context.Context, name string) error { return stopUnit(ctx, unitName(name)) }
+
+func stopUnit(ctx context.Context, unit string) error {
+	conn, err := bus(ctx)
+	if err != nil {
+		return err
+	}
+	return host.SystemdJob(ctx, conn.StopUnitContext, unit, "stop")
 }
 
 func (systemd) kill(ctx context.Context, name string) error {
@@ -103,32 +112,6 @@ func (systemd) kill(ctx context.Context, name string) error {
 		return err
 	}
 	return conn.KillUnitWithTarget(ctx, unitName(name), dbus.All, int32(syscall.SIGKILL))
-}
-
-var stopUnit = (*dbus.Conn).StopUnitContext
-
-// job queues a job and waits for its outcome.
-func job(ctx context.Context, unit, verb string, queue func(*dbus.Conn, context.Context, string, string, chan<- string) (int, error)) error {
-	conn, err := bus(ctx)
-	if err != nil {
-		return err
-	}
-	outcome := make(chan string, 1) // go-systemd sends under a lock, so the send must never block
-	if _, err := queue(conn, ctx, unit, "replace", outcome); err != nil {
-		return err
-	}
-	return bootstrap.Retry(ctx, func(ctx context.Context) error {
-		select {
-		case result := <-outcome:
-			if result != "done" {
-				return fmt.Errorf("it did not %s (%s)", verb, result)
-			}
-			return nil
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
-		return bootstrap.NotYetf("it has yet to %s", verb)
-	})
 }
 
 func (s systemd) undefine(ctx context.Context, name string) error {

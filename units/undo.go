@@ -64,8 +64,8 @@ func podsEnded(m *machine.Machine) bootstrap.Resource {
 				_, _ = ctr(ctx, nil, append([]string{"containers", "delete"}, strings.Fields(ids)...)...) // at worst, they stay listed
 			}
 		}
-		if underSystemd() {
-			_ = job(ctx, "kubepods.slice", "stop", stopUnit) // there is none unless a kubelet ran
+		if host.UnderSystemd() {
+			_ = stopUnit(ctx, "kubepods.slice") // there is none unless a kubelet ran
 		}
 		removePodCgroups()
 		namespaces, err := filepath.Glob("/run/netns/cni-*")

@@ -20,7 +20,7 @@ import (
 
 // Vet reports, all together, what would stop this machine from running its components.
 func Vet(ctx context.Context, m *machine.Machine) error {
-	if !underSystemd() && !host.Exists("/etc/init.d") {
+	if !host.UnderSystemd() && !host.Exists("/etc/init.d") {
 		return bootstrap.Refuse("this machine runs neither systemd nor scripts in /etc/init.d, and the units phase needs one of them")
 	}
 	problems := []error{vetSwitches(m)}

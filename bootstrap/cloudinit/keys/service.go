@@ -45,21 +45,13 @@ func enableAndRestart(ctx context.Context, name string) error {
 		return err
 	}
 	return withSystemd(ctx, func(conn *dbus.Conn) error {
-		unit, outcome := name+".service", make(chan string, 1)
+		unit := name + ".service"
 		if _, _, err := conn.EnableUnitFilesContext(ctx, []string{unit}, false, false); err != nil {
 			return err
 		}
-		if _, err := conn.RestartUnitContext(ctx, unit, "replace", outcome); err != nil {
-			return err
+		if err := host.SystemdJob(ctx, conn.RestartUnitContext, unit, "start"); err != nil {
+			return fmt.Errorf("%w; see `journalctl -u %s`", err, name)
 		}
-		select {
-		case result := <-outcome:
-			if result != "done" {
-				return fmt.Errorf("it did not start (%s); see `journalctl -u %s`", result, name)
-			}
-			return nil
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+		return nil
 	})
 }
