@@ -29,8 +29,13 @@ func apiserver(m *machine.Machine) Component {
 		Notifies: !m.Shares, // as for etcd
 		After:    []string{"etcd"},
 		Ports:    []int{kube.Port},
-		Healthy:  func(ctx context.Context) error { return apiIsReady(ctx, m) },
+		Healthy:  apiAnswers(m, "/readyz"),
 		Then:     []bootstrap.Resource{cluster.Publish(m)},
+	}
+	if m.Founds() && !m.Established {
+		// A new API server sleeps for a second before it makes Kubernetes' own roles and priority classes.
+		// Joining nodes, kubelets and kube-proxy need none of those.
+		c.Serves = apiAnswers(m, "/readyz?exclude=poststarthook/rbac/bootstrap-roles&exclude=poststarthook/scheduling/bootstrap-system-priority-classes")
 	}
 	c.Files = []bootstrap.Resource{
 		pki.Secret(pki.EncryptionConfig, c.Name, newEncryptionConfig),
@@ -89,6 +94,8 @@ resources:
 `, base64.StdEncoding.EncodeToString(key)), err
 }
 
-func apiIsReady(ctx context.Context, m *machine.Machine) error {
-	return bootstrap.NotYet(m.WithClient(func(client *kube.Client) error { return client.Ping(ctx, "/readyz") }))
+func apiAnswers(m *machine.Machine, path string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		return bootstrap.NotYet(m.WithClient(func(client *kube.Client) error { return client.Ping(ctx, path) }))
+	}
 }

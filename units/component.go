@@ -55,6 +55,8 @@ type Component struct {
 	RotatesLog bool
 	// After names the components that are set up before it, if this machine has them.
 	After []string
+	// Beside names those that it can wait for by itself. A run starts it once they serve, and a boot with them.
+	Beside []string
 	// Ports is the TCP ports that it listens on.
 	Ports []int
 
@@ -71,7 +73,9 @@ type Component struct {
 	Before []bootstrap.Resource
 	// Healthy returns NotYet until the service works. Without it, running is enough.
 	Healthy func(ctx context.Context) error
-	// Then is applied once the service is healthy, and before those that come After it start.
+	// Serves, if set, returns NotYet until the service is of some use, which comes before it is Healthy.
+	Serves func(ctx context.Context) error
+	// Then is applied once the service serves or is healthy, and before those that depend on it start.
 	Then []bootstrap.Resource
 	// Meanwhile is applied after that, and holds up no other component.
 	Meanwhile []bootstrap.Resource

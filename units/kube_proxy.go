@@ -18,7 +18,8 @@ func kubeProxy(m *machine.Machine) Component {
 	c := Component{
 		Name: "kube-proxy", Description: "Kubernetes Service proxy",
 		Programs: []artifact.Program{program(artifact.Kubernetes, "kube-proxy")},
-		After:    []string{"apiserver", "bootstrap-agent"},
+		After:    []string{"etcd", "bootstrap-agent"},
+		Beside:   []string{"apiserver"},
 		Ports:    []int{10249, 10256},
 		Healthy: func(ctx context.Context) error {
 			return cmp.Or(answers("http://127.0.0.1:10256/livez")(ctx), answersWith("http://127.0.0.1:10249/metrics", hasWrittenRules)(ctx))

@@ -26,7 +26,8 @@ func kubelet(m *machine.Machine) Component {
 	c := Component{
 		Name: "kubelet", Description: "Kubernetes node agent",
 		Programs: []artifact.Program{program(artifact.Kubernetes, "kubelet")},
-		After:    []string{"apiserver", "base", "cni-plugins", "containerd", "bootstrap-agent"}, // the agent has NetworkPolicy in force before any pod starts
+		After:    []string{"etcd", "base", "cni-plugins", "containerd", "bootstrap-agent"}, // the agent has NetworkPolicy in force before any pod starts
+		Beside:   []string{"apiserver"},                                                    // which, with etcd up, listens at once and keeps its callers waiting
 		Data:     []host.Data{kubeletData, "/var/log/pods", "/var/log/containers"},
 		Ports:    []int{10248, 10250},
 		Healthy: func(ctx context.Context) error {

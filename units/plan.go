@@ -30,25 +30,17 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 	keys := bootstrap.Shared(append(users, clusterKeys(m)...)...)
 	loaded := bootstrap.Shared(bootstrap.Parallel(definitions...), system().load(services))
 
-	done := map[string]bootstrap.Resource{}
+	serving, done := stages{}, stages{}
 	for _, c := range components {
-		var earlier []bootstrap.Resource
-		for _, name := range c.After {
-			if chain, ok := done[name]; ok {
-				earlier = append(earlier, chain)
-			}
-		}
+		earlier := bootstrap.Parallel(done.of(c.After), serving.of(c.Beside))
 		installed := bootstrap.Shared(programs(m, c))
 		installs = append(installs, installed)
 		files := bootstrap.Sequence(keys, bootstrap.Sequence(c.Files...), bootstrap.Sequence(c.Certificates...))
-		steps := []bootstrap.Resource{bootstrap.Parallel(earlier...), installed, files}
+		started := bootstrap.Sequence(earlier, installed, files)
 		if c.isService() { // it is installed while those before it start
-			steps = []bootstrap.Resource{bootstrap.Parallel(append(steps, loaded)...), before(m, c), run(c)}
+			started = bootstrap.Sequence(bootstrap.Parallel(earlier, installed, files, loaded), before(m, c), service(c, true))
 		}
-		if c.WritesClusterData {
-			c.Then = append(c.Then, servedRecorded(c))
-		}
-		done[c.Name] = bootstrap.Shared(bootstrap.Sequence(steps...), bootstrap.Parallel(c.Then...))
+		serving[c.Name], done[c.Name] = stagesAfter(started, c)
 		chains = append(chains, bootstrap.Sequence(done[c.Name], bootstrap.Sequence(c.Meanwhile...)))
 	}
 	for _, c := range servicesNotOn(m) {
@@ -69,6 +61,36 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 		plan = append(plan, cluster.NodeReady(m))
 	}
 	return bootstrap.Sequence(append(plan, upgradeSucceeded(m))...)
+}
+
+// stages has, by a component's name, its chain up to a point that others wait for.
+type stages map[string]bootstrap.Resource
+
+func (s stages) of(names []string) bootstrap.Resource {
+	var present []bootstrap.Resource
+	for _, name := range names {
+		if stage, ok := s[name]; ok {
+			present = append(present, stage)
+		}
+	}
+	return bootstrap.Parallel(present...)
+}
+
+// stagesAfter carries a component's chain on from its start to where it serves, and to where it is done.
+func stagesAfter(started bootstrap.Resource, c Component) (serving, done bootstrap.Resource) {
+	then, sound := bootstrap.Parallel(c.Then...), bootstrap.Sequence()
+	if c.isService() {
+		sound = healthy(c)
+	}
+	if c.WritesClusterData {
+		sound = bootstrap.Sequence(sound, servedRecorded(c))
+	}
+	if c.Serves == nil {
+		done = bootstrap.Shared(started, sound, then)
+		return done, done
+	}
+	serving = bootstrap.Shared(started, serves(c), then)
+	return serving, bootstrap.Shared(serving, sound)
 }
 
 func before(m *machine.Machine, c Component) bootstrap.Resource {

@@ -19,7 +19,7 @@ type row struct {
 }
 
 // roleTable is all that a machine can run. Every master is a node too. A component comes after those
-// that it names in After.
+// that it names in After and Beside.
 var roleTable = []row{
 	{"base", everyone, base},
 

@@ -92,8 +92,15 @@ func (c Component) probe(ctx context.Context) error {
 	return c.Healthy(ctx)
 }
 
-func healthy(c Component) bootstrap.Resource {
-	id := "service " + c.Name + " is healthy"
+func healthy(c Component) bootstrap.Resource { return probed(c, "is healthy") }
+
+func serves(c Component) bootstrap.Resource {
+	c.Healthy = c.Serves
+	return probed(c, "serves")
+}
+
+func probed(c Component, state string) bootstrap.Resource {
+	id := "service " + c.Name + " " + state
 	return bootstrap.Func(id, func(ctx context.Context) (*bootstrap.Change, error) {
 		change, err := bootstrap.Await(id, c.probe).Check(ctx)
 		if change != nil {

@@ -79,9 +79,12 @@ func newNode(name string, c claim, podRange netip.Prefix, cluster config.Cluster
 		Type: nodeType,
 		Meta: kube.Meta{Name: name, Annotations: map[string]string{AddressKey: c.Address.String(), WayKey: string(c.Way)}},
 		Spec: kube.NodeSpec{PodCIDR: podRange, Taints: slices.Clone(c.Taints)},
-		// A starting kubelet reports at once only if it finds a condition to update.
-		Status: kube.NodeStatus{Conditions: kube.Conditions{
-			{Type: "Ready", Status: "False", Reason: "Joining", Message: "the kubelet has not reported yet"}}},
+		Status: kube.NodeStatus{
+			// As the kubelet will report them. kube-proxy and the request for a serving certificate wait for them.
+			Addresses: []kube.NodeAddress{{Type: "InternalIP", Address: c.Address.String()}, {Type: "Hostname", Address: name}},
+			// A starting kubelet reports at once only if it finds a condition to update.
+			Conditions: kube.Conditions{{Type: "Ready", Status: "False", Reason: "Joining", Message: "the kubelet has not reported yet"}},
+		},
 	}
 	if cluster.ExternalCloud {
 		node.Spec.Taints = append(node.Spec.Taints,

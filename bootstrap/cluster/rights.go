@@ -38,8 +38,9 @@ type rbacBody struct {
 }
 
 type rule struct {
-	APIGroups     []string `json:"apiGroups"`
-	Resources     []string `json:"resources"`
+	APIGroups     []string `json:"apiGroups,omitempty"`
+	Resources     []string `json:"resources,omitempty"`
+	URLs          []string `json:"nonResourceURLs,omitempty"`
 	ResourceNames []string `json:"resourceNames,omitempty"`
 	Verbs         []string `json:"verbs"`
 }
@@ -72,7 +73,11 @@ type grant struct {
 var grants = []grant{
 	{name: "bootstrap:admins", role: "cluster-admin", subjects: []reference{group(adminGroup)}},
 	{name: "bootstrap:kubelet-client", role: "system:kubelet-api-admin", subjects: []reference{{rbacGroup, "User", KubeletClient}}},
-	{name: "bootstrap:ask-for-certificates", role: "system:node-bootstrapper", subjects: []reference{group(tokenGroup), group(machineGroup)}},
+	// As in system:node-bootstrapper and system:discovery, which a new cluster lacks when its first nodes join.
+	{name: "bootstrap:join", subjects: []reference{group(tokenGroup), group(machineGroup)}, rules: []rule{
+		{APIGroups: []string{"certificates.k8s.io"}, Resources: []string{"certificatesigningrequests"}, Verbs: []string{"create", "get", "list", "watch"}},
+		{URLs: []string{"/version"}, Verbs: []string{"get"}},
+	}},
 	{name: "bootstrap:cluster-info", namespace: "kube-public", rules: []rule{getConfigMap(infoName)},
 		subjects: []reference{{rbacGroup, "User", "system:anonymous"}}},
 	{name: "bootstrap:cluster-settings", namespace: "kube-system", rules: []rule{getConfigMap(settingsName, kubeadmConfig, kubeletConfig, "kube-proxy")},
