@@ -43,7 +43,10 @@ func (c *cluster) testComeAndGo(t *testing.T) {
 	x := boot(t, "x", 13)
 	c.m.sh(t, "bootstrap --minions 5")
 	pin := c.m.sh(t, "openssl x509 -pubkey -noout </etc/kubernetes/pki/ca.crt | openssl pkey -pubin -outform der | sha256sum | cut -c-64")
+	// The first nodes of a cluster join before it has Kubernetes' own roles.
+	c.m.sh(t, "kubectl get -o yaml clusterrole system:{discovery,public-info-viewer,node-bootstrapper} | tee /tmp/roles | kubectl delete -f -")
 	x.try(asNode+" --taints gpu=yes:NoSchedule --ca-hash sha256:"+pin).exits(t, 0, "10.240.6.0/24")
+	c.m.sh(t, "kubectl create -f /tmp/roles")
 	equal(t, c.m.sh(t, `kubectl get node x -o jsonpath='{.spec.taints[?(@.key=="gpu")].value}'`), "yes")
 	c.n1.until(t, "ping -c1 -W1 10.240.6.1")
 

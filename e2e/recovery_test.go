@@ -95,7 +95,10 @@ func TestUpgradeAndRestore(t *testing.T) {
 	})
 	t.Run("a blank host at another address becomes the master, and the node finds it", func(t *testing.T) {
 		heir.try("bootstrap restore /mnt/share/backup"+older).exits(t, 1, "1.34.3 has used this cluster's data", "run `bootstrap` to finish")
-		heir.sh(t, "bootstrap restore /mnt/share/backup --timeout 3m"+artifacts+"; "+healthy)
+		heir.sh(t, "bootstrap restore /mnt/share/backup --timeout 3m"+artifacts)
+		// It has waited for this kubelet's report, and not taken the backup's.
+		equal(t, heir.sh(t, "kubectl get node m -o jsonpath={.status.addresses[0].address}"), heir.ip())
+		heir.sh(t, healthy)
 		equal(t, heir.sh(t, "kubectl get secret kept -o jsonpath={.data.a}; kubectl get configmap too-late --ignore-not-found"), "Yg==")
 		contains(t, heir.sh(t, "kubectl get configmap site "+acknowledged+"; kubectl get node m --show-labels; cat /etc/kubernetes/addons/site.yaml"), "rack=r7", "name: site")
 		heir.webPod(t, "c", "n1") // so the node's watches are not stale

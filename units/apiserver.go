@@ -8,8 +8,10 @@ import (
 	"strconv"
 
 	"bootstrap/bootstrap"
+	"bootstrap/bootstrap/backup"
 	"bootstrap/bootstrap/cluster"
 	"bootstrap/bootstrap/etcd"
+	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/bootstrap/pki"
@@ -31,6 +33,9 @@ func apiserver(m *machine.Machine) Component {
 		Ports:    []int{kube.Port},
 		Healthy:  apiAnswers(m, "/readyz"),
 		Then:     []bootstrap.Resource{cluster.Publish(m)},
+	}
+	if host.Exists(backup.Snapshot) {
+		c.Then = []bootstrap.Resource{bootstrap.Sequence(cluster.Publish(m), cluster.ReportForgotten(m))}
 	}
 	if m.Founds() && !m.Established {
 		// A new API server sleeps for a second before it makes Kubernetes' own roles and priority classes.

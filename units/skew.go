@@ -30,8 +30,8 @@ func minorsApart(a, b string) int {
 	return minor(first) - minor(second)
 }
 
-// A running is a machine and its version of Kubernetes.
-type running struct {
+// A member is a machine of the cluster, with its version of Kubernetes.
+type member struct {
 	name, version string
 	isMaster      bool
 }
@@ -48,7 +48,7 @@ func checkStep(name, from, to string) error {
 }
 
 // checkSkew is Kubernetes' rules for two machines. A master's kubelet uses its own API server alone.
-func checkSkew(this, other running) error {
+func checkSkew(this, other member) error {
 	switch apart := minorsApart(this.version, other.version); {
 	case this.isMaster && other.isMaster && (apart > 1 || apart < -1):
 		return fmt.Errorf("masters may be one minor version apart, and %s has %s, not %s; upgrade the oldest first", other.name, other.version, this.version)
@@ -85,11 +85,11 @@ func vetSkew(ctx context.Context, m *machine.Machine) error {
 			problems = append(problems, checkStep(c.Name, before, wanted), vetBackupPossible(ctx))
 		}
 		if c.Name == "apiserver" || (c.Name == "kubelet" && !m.IsMaster()) {
-			problems = append(problems, vetOthers(ctx, m, running{m.NodeName, wanted, m.IsMaster()}, newMinor && m.Established))
+			problems = append(problems, vetOthers(ctx, m, member{m.NodeName, wanted, m.IsMaster()}, newMinor && m.Established))
 		}
 		if c.Name == "kubelet" && m.IsMaster() && m.Is("apiserver", true) {
 			own, _ := sourceOf(m).Version(ctx, componentNamed(m, "apiserver").Programs[0])
-			problems = append(problems, checkSkew(running{m.NodeName, wanted, false}, running{"its own API server", own, true}))
+			problems = append(problems, checkSkew(member{m.NodeName, wanted, false}, member{"its own API server", own, true}))
 		}
 	}
 	return errors.Join(problems...)
@@ -103,24 +103,24 @@ func vetBackupPossible(ctx context.Context) error {
 }
 
 // vetOthers asks the cluster only for an upgrade. A machine that joins has been told its master's version.
-func vetOthers(ctx context.Context, m *machine.Machine, this running, isUpgrade bool) error {
+func vetOthers(ctx context.Context, m *machine.Machine, this member, isUpgrade bool) error {
 	if !isUpgrade || upgrading() || host.Exists(backup.Snapshot) {
-		return checkSkew(this, running{"the master " + m.Master, m.APIVersion, true})
+		return checkSkew(this, member{"the master " + m.Master, m.APIVersion, true})
 	}
 	path := cluster.MasterNodes
 	if m.IsMaster() {
 		path = kube.Nodes
 	}
-	var others []running
+	var others []member
 	err := m.WithClient(func(client *kube.Client) error {
 		api, err := client.Version(ctx)
-		if others = append(others, running{"the API server", api, true}); err != nil || m.Cluster.Kubeadm {
+		if others = append(others, member{"the API server", api, true}); err != nil || m.Cluster.Kubeadm {
 			return err
 		}
 		nodes, err := kube.List[kube.Node](ctx, client, path)
 		for _, node := range nodes {
 			if _, isMaster := node.Labels[cluster.ControlPlane]; node.Name != m.NodeName {
-				others = append(others, running{node.Name, node.Status.Info.KubeletVersion, isMaster})
+				others = append(others, member{node.Name, node.Status.Info.KubeletVersion, isMaster})
 			}
 		}
 		return err

@@ -19,7 +19,7 @@ func TestAllowedStepsKeepTheSkewPolicy(t *testing.T) {
 			wanted := minors[i] + rapid.IntRange(-2, 2).Draw(t, "step")
 			ok := i >= masters || checkStep("apiserver", text(minors[i]), text(wanted)) == nil
 			for j, other := range minors {
-				ok = ok && (j == i || checkSkew(running{"this", text(wanted), i < masters}, running{"other", text(other), j < masters}) == nil)
+				ok = ok && (j == i || checkSkew(member{"this", text(wanted), i < masters}, member{"other", text(other), j < masters}) == nil)
 			}
 			if !ok {
 				continue

@@ -72,6 +72,10 @@ func AddressOf(node kube.Node) netip.Addr {
 // HasLeft reports whether the node's machine has given up its name.
 func HasLeft(node kube.Node) bool { return node.Annotations[leftKey] != "" }
 
+// notReported is for a Node whose kubelet has yet to start. That reports its readiness at once only if it finds
+// such a condition to update, and else up to ten seconds later.
+var notReported = kube.Conditions{{Type: "Ready", Status: "False", Reason: "Joining", Message: "the kubelet has not reported yet"}}
+
 // newNode is the Node that a claim asks for. Kubelets don't register themselves: a Node has its range
 // from its first moment, and one that was deleted stays so until its machine joins again.
 func newNode(name string, c claim, podRange netip.Prefix, cluster config.Cluster) kube.Node {
@@ -81,9 +85,8 @@ func newNode(name string, c claim, podRange netip.Prefix, cluster config.Cluster
 		Spec: kube.NodeSpec{PodCIDR: podRange, Taints: slices.Clone(c.Taints)},
 		Status: kube.NodeStatus{
 			// As the kubelet will report them. kube-proxy and the request for a serving certificate wait for them.
-			Addresses: []kube.NodeAddress{{Type: "InternalIP", Address: c.Address.String()}, {Type: "Hostname", Address: name}},
-			// A starting kubelet reports at once only if it finds a condition to update.
-			Conditions: kube.Conditions{{Type: "Ready", Status: "False", Reason: "Joining", Message: "the kubelet has not reported yet"}},
+			Addresses:  []kube.NodeAddress{{Type: "InternalIP", Address: c.Address.String()}, {Type: "Hostname", Address: name}},
+			Conditions: notReported,
 		},
 	}
 	if cluster.ExternalCloud {
@@ -136,6 +139,16 @@ func OwnNode(m *machine.Machine) bootstrap.Resource {
 			return "", nil, err
 		}
 		return "set labels and address", apply, nil
+	})
+}
+
+// ReportForgotten is for a restored master, whose Node says how it was at the time of the backup.
+func ReportForgotten(m *machine.Machine) bootstrap.Resource {
+	return object(m, "node "+m.NodeName, func(context.Context, *kube.Client) (string, write, error) {
+		return "mark as not Ready until its kubelet reports", func(ctx context.Context, client *kube.Client) error {
+			_, err := kube.Patch(ctx, client, nodePath(m.NodeName)+"/status", kube.Node{Status: kube.NodeStatus{Conditions: notReported}})
+			return err
+		}, nil
 	})
 }
 

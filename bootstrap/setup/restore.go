@@ -31,6 +31,7 @@ func Restore(ctx context.Context, request Request, name string) error {
 	if err := unpack(out.waiting(ctx), contents, name); err != nil {
 		return err
 	}
+	request.restores = true
 	if err := Run(ctx, request); err != nil {
 		return errors.New(err.Error() + "\nthe backup is unpacked; mend that, and run `bootstrap` to finish the restore") // no refusal any more
 	}

@@ -47,6 +47,8 @@ type Request struct {
 	DryRun bool
 	// Verbose lists in a dry run also what is as it should be.
 	Verbose bool
+	// restores says that the machine is blank but for a backup.
+	restores bool
 	// Given is the flags and the environment.
 	Given config.Sources
 	// Progress takes the steps, and Output what a dry run finds.
@@ -227,7 +229,7 @@ func (r *run) applyPhase(ctx context.Context, phase Phase) error {
 		}
 		defer unlock()
 	}
-	r.printer.brief = phase.NeedsCluster && !r.machine.Established
+	r.printer.brief = phase.NeedsCluster && (!r.machine.Established || r.restores)
 	runner := bootstrap.Runner{Ledger: r.ledger, Report: func(event bootstrap.Event) { r.printer.event(phase.Name, event) }}
 	if err := runner.Run(ctx, phase.Plan(r.machine)); err != nil {
 		return fmt.Errorf("%s: %w", phase.Name, err)
