@@ -60,7 +60,7 @@ options = { SystemdCgroup = %t }
 
 [plugins."io.containerd.grpc.v1.cri".registry]
 config_path = %q
-%s`, pauseImage, !host.CanLowerOOMScore(), machine.CNIBinDir, systemdCgroups(m), registriesDir, registryLogins(m.Registries))
+%s`, pauseImage, !host.HasSysResource() || host.KernelIsShared(), machine.CNIBinDir, systemdCgroups(m), registriesDir, registryLogins(m.Registries))
 	c.Files = append(registryFiles(m.Registries), host.File{Path: containerdConfig, Content: []byte(config), Mode: 0o600})
 	c.fileFlag("config", containerdConfig)
 	return c

@@ -36,6 +36,9 @@ func kubeProxy(m *machine.Machine) Component {
 		c.flag("proxy-mode", "nftables")
 		c.Packages = []host.Package{{Name: "nftables", Program: "nft"}}
 	}
+	if !host.HasSysResource() { // as for the kubelet
+		c.flag("oom-score-adj", "0")
+	}
 	if host.KernelIsShared() {
 		c.flag("conntrack-max-per-core", "0") // the limit is the outer machine's to set
 	}

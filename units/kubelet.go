@@ -67,6 +67,9 @@ clusterDomain: %q
 		volumePlugins = kubeletData + "/volume-plugins"
 	}
 	config += fmt.Sprintf("volumePluginDir: %q\n", volumePlugins)
+	if !host.HasSysResource() { // it would try to lower its score for 0.2 s at each start, and keep logging errors
+		config += "oomScoreAdj: 0\n"
+	}
 	c.Files = []bootstrap.Resource{
 		host.Folder{Path: staticPods, Mode: 0o755},
 		host.Folder{Path: volumePlugins, Mode: 0o755}, // or the kubelet would make it, and a reset leave it

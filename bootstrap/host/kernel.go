@@ -59,8 +59,9 @@ func (m Module) Check(context.Context) (*bootstrap.Change, error) {
 // KernelIsShared reports whether machine-wide kernel settings are out of reach, as in a container.
 func KernelIsShared() bool { return unix.Access("/proc/sys/kernel/hostname", unix.W_OK) != nil }
 
-// CanLowerOOMScore reports whether processes here may protect themselves from the OOM killer.
-func CanLowerOOMScore() bool {
+// HasSysResource reports whether processes here get CAP_SYS_RESOURCE. Without it, none can protect itself from
+// the OOM killer. With a shared kernel, they may be unable to all the same.
+func HasSysResource() bool {
 	held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
-	return err == nil && held == 1 && !KernelIsShared()
+	return err == nil && held == 1
 }
