@@ -19,7 +19,7 @@ import (
 var phases = []setup.Phase{
 	{Name: "grains", Plan: grains.Plan, Undo: grains.Undo},
 	{Name: "network", Plan: network.Plan, Vet: network.Vet, Proof: network.Proof, Status: network.Status, Undo: network.Undo, Lock: network.Lock},
-	{Name: "units", Plan: units.Plan, Vet: units.Vet, Describe: units.Describe, Status: units.Status, Undo: units.Undo, BeforeLeaving: units.BeforeLeaving, Retreat: units.Retreat, NeedsCluster: true},
+	{Name: "units", Plan: units.Plan, Ahead: units.Ahead, Vet: units.Vet, Describe: units.Describe, Status: units.Status, Undo: units.Undo, BeforeLeaving: units.BeforeLeaving, Retreat: units.Retreat, NeedsCluster: true},
 	{Name: "addons", Plan: addons.Plan, Vet: addons.Vet, Status: addons.Report, Undo: addons.Undo, NeedsCluster: true},
 }
 

@@ -63,6 +63,19 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 	return bootstrap.Sequence(append(plan, upgradeSucceeded(m))...)
 }
 
+// Ahead gets the programs, and links none.
+func Ahead(m *machine.Machine) bootstrap.Resource {
+	var files []bootstrap.Resource
+	for _, c := range componentsOf(m) {
+		for _, p := range c.Programs {
+			if p.Links = nil; p.Build == nil {
+				files = append(files, sourceOf(m).Install(p))
+			}
+		}
+	}
+	return bootstrap.Sequence(host.Data(artifact.Dir), bootstrap.Parallel(files...))
+}
+
 // stages has, by a component's name, its chain up to a point that others wait for.
 type stages map[string]bootstrap.Resource
 

@@ -25,6 +25,9 @@ type Phase struct {
 	Vet func(context.Context, *machine.Machine) error
 	// NeedsCluster makes a node join first.
 	NeedsCluster bool
+	// Ahead, if set, is the part of Plan that can be done while the machine waits for its master. It puts
+	// nothing in force, and runs while the join changes the Machine, so its resources must not read that.
+	Ahead func(*machine.Machine) bootstrap.Resource
 	// Describe, if set, is a line that heads a dry run.
 	Describe func(*machine.Machine) string
 	// Proof, if set, is applied after all phases, in a run that needs the cluster.
@@ -180,6 +183,29 @@ func (r *run) join() Phase {
 	}}
 }
 
+// joinAndWorkAhead works ahead only while no master answers, so that one which turns the machine away
+// leaves it blank.
+func (r *run) joinAndWorkAhead() Phase {
+	if r.machine.Established {
+		return r.join()
+	}
+	return Phase{Name: "join", Plan: func(m *machine.Machine) bootstrap.Resource {
+		var work []bootstrap.Resource
+		for _, phase := range r.Phases {
+			if phase.Ahead != nil {
+				work = append(work, phase.Ahead(m))
+			}
+		}
+		master := m.MasterHosts()[0]
+		return bootstrap.Parallel(r.join().Plan(m), bootstrap.Later("work ahead", func(ctx context.Context) ([]bootstrap.Resource, error) {
+			if conn, err := machine.DialAPI(ctx, master); err == nil {
+				return nil, conn.Close()
+			}
+			return work, nil
+		}))
+	}}
+}
+
 // steps is the phases, and then their proofs.
 func (r *run) steps() []Phase {
 	steps := slices.Clone(r.Phases)
@@ -196,7 +222,7 @@ func (r *run) apply(ctx context.Context, found findings) error {
 		return err
 	}
 	if found.pending("join") {
-		if err := r.applyPhase(ctx, r.join()); err != nil {
+		if err := r.applyPhase(ctx, r.joinAndWorkAhead()); err != nil {
 			if ctx.Err() == nil { // turned away, not interrupted: the next run must not inherit what was refused
 				err = errors.Join(err, machine.Remembered.Save(ctx, r.rememberedBefore))
 			}
