@@ -13,6 +13,7 @@ import (
 	"bootstrap/bootstrap/cloudinit/keys"
 	"bootstrap/bootstrap/cloudinit/source"
 	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/setup"
 	"bootstrap/bootstrap/state"
 )
 
@@ -20,8 +21,8 @@ const logFile = "/var/log/cloud-init.log"
 
 // handover is what one stage leaves for the next, which is another process.
 type handover struct {
-	// Read says that the local stage has read and stored the instance.
-	Read bool `json:"read"`
+	// Stored says that the local stage has read and stored the instance.
+	Stored bool `json:"stored"`
 	// Data is set once it has been validated.
 	Data *userData `json:"data"`
 }
@@ -36,7 +37,8 @@ type boot struct {
 	// log goes to the console and the log file, and output takes what the user's commands print.
 	log    io.Writer
 	output *os.File
-	setUp  func(context.Context, *boot) error
+	// phases is what the key bootstrap runs.
+	phases []setup.Phase
 	failed bool
 
 	instance *source.Instance
@@ -59,7 +61,7 @@ func (b *boot) fail(err error) {
 	b.failed = true
 }
 
-func runStages(ctx context.Context, stages []keys.Stage, console io.Writer, setUp func(context.Context, *boot) error) error {
+func runStages(ctx context.Context, stages []keys.Stage, console io.Writer, phases []setup.Phase) error {
 	if reason := whyDisabled(); reason != "" {
 		fmt.Fprintln(console, "nothing to do: cloud-init is", reason)
 		return nil
@@ -69,7 +71,7 @@ func runStages(ctx context.Context, stages []keys.Stage, console io.Writer, setU
 		fmt.Fprintln(console, "standing aside: the real cloud-init is enabled here")
 		return nil
 	}
-	b := &boot{log: console, setUp: setUp, hooked: map[string]bool{}}
+	b := &boot{log: console, phases: phases, hooked: map[string]bool{}}
 	ctx = bootstrap.WithProgress(ctx, func(reason string) { b.say("waiting: " + reason) })
 	closeAll, err := b.open(ctx, stages[0] == keys.Local)
 	if err != nil {

@@ -11,7 +11,6 @@ import (
 	"bootstrap/bootstrap/cli"
 	"bootstrap/bootstrap/cloudinit/keys"
 	"bootstrap/bootstrap/cloudinit/parts"
-	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/setup"
 )
 
@@ -79,10 +78,7 @@ func act(ctx context.Context, call cli.Call, phases []setup.Phase) error {
 		return previewInstance(ctx, call)
 	}
 	restoreSIGPIPE()
-	return runStages(ctx, stages, call.Stderr, func(ctx context.Context, b *boot) error {
-		none := config.Sources{LookupEnv: func(string) (string, bool) { return "", false }}
-		return setup.Run(ctx, setup.Request{Phases: phases, Given: none, Progress: b.log, Output: b.log})
-	})
+	return runStages(ctx, stages, call.Stderr, phases)
 }
 
 func refuseFlags(call cli.Call, owner string, flags ...cli.Flag) error {

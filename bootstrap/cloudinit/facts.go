@@ -2,7 +2,6 @@ package cloudinit
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"maps"
 	"regexp"
@@ -68,17 +67,9 @@ func (f facts) variables() map[string]any {
 }
 
 func (f facts) write(instance *source.Instance) error {
-	whole, err := json.MarshalIndent(f, "", " ")
-	if err != nil {
-		return err
-	}
-	public, err := json.MarshalIndent(redact(map[string]any(f)), "", " ")
-	if err != nil {
-		return err
-	}
 	return errors.Join(
-		host.WriteFile(keys.RunDir+"/instance-data-sensitive.json", append(whole, '\n'), 0o600),
-		host.WriteFile(keys.RunDir+"/instance-data.json", append(public, '\n'), 0o644),
+		writeJSON(keys.RunDir+"/instance-data-sensitive.json", f, 0o600),
+		writeJSON(keys.RunDir+"/instance-data.json", redact(map[string]any(f)), 0o644),
 		host.WriteFile(keys.RunDir+"/cloud-id", []byte(cloudID(instance)+"\n"), 0o644))
 }
 

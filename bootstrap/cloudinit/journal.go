@@ -24,21 +24,23 @@ type entry struct {
 	Progress progress `json:"progress"`
 }
 
+type stepName struct{ module, step string }
+
 // A journal remembers what is not to be done again. Entries are kept back until flush, since a safe step
 // whose entry is lost is merely repeated. A nil journal remembers nothing.
 type journal struct {
 	dir     string
-	known   map[[2]string]progress
+	known   map[stepName]progress
 	pending []entry
 }
 
 func (j *journal) log() state.Log[entry] { return state.Log[entry](j.dir + "/bootstrap-steps.jsonl") }
 
 func openJournal(dir string) (*journal, error) {
-	j := &journal{dir: dir, known: map[[2]string]progress{}}
+	j := &journal{dir: dir, known: map[stepName]progress{}}
 	entries, err := j.log().Read()
 	for _, e := range entries {
-		j.known[[2]string{e.Module, e.Step}] = e.Progress
+		j.known[stepName{e.Module, e.Step}] = e.Progress
 	}
 	return j, err
 }
@@ -47,7 +49,7 @@ func (j *journal) progress(module, step string) progress {
 	if j == nil {
 		return ""
 	}
-	return j.known[[2]string{module, step}]
+	return j.known[stepName{module, step}]
 }
 
 // finished also believes cloud-init's own markers, so that a machine can change over and keep its keys.
@@ -58,7 +60,7 @@ func (j *journal) finished(module string) bool {
 
 func (j *journal) note(module, step string, now progress) {
 	if j != nil {
-		j.known[[2]string{module, step}] = now
+		j.known[stepName{module, step}] = now
 		j.pending = append(j.pending, entry{module, step, now})
 	}
 }

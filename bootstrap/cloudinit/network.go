@@ -10,7 +10,6 @@ import (
 	"bootstrap/bootstrap/cloudinit/netconf"
 	"bootstrap/bootstrap/cloudinit/parts"
 	"bootstrap/bootstrap/cloudinit/tree"
-	"bootstrap/bootstrap/host"
 )
 
 const networkModule = "network"
@@ -42,9 +41,7 @@ func (s *system) chooseNetwork(fromSource []byte) (w wantedNetwork, err error) {
 		}
 	}
 	if root == nil && err == nil {
-		if fromSource, err = host.DecodeText(fromSource); err == nil {
-			root, err = tree.ParseMap(name, fromSource)
-		}
+		root, err = tree.ParseMap(name, fromSource)
 	}
 	if err == nil {
 		w.Config, w.warnings, err = netconf.Read(name, root, nics)

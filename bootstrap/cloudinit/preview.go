@@ -108,7 +108,7 @@ func listSteps(out io.Writer, module keys.Module, steps []keys.Step, j *journal)
 	}
 	for _, step := range steps {
 		place := ""
-		if step.At.File != "" && step.At.File != defaultsName {
+		if hasPlace(step) {
 			place = step.At.String() + ": "
 		}
 		fmt.Fprintf(out, "  %s%s\n", place, step.ID())

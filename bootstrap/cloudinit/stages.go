@@ -2,10 +2,8 @@ package cloudinit
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -14,7 +12,9 @@ import (
 	"bootstrap/bootstrap/cloudinit/parts"
 	"bootstrap/bootstrap/cloudinit/source"
 	"bootstrap/bootstrap/cloudinit/web"
+	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/host"
+	"bootstrap/bootstrap/setup"
 )
 
 // local runs before the network is up, and configures it. A failure to read is left to the next stage.
@@ -30,7 +30,7 @@ func (b *boot) local(ctx context.Context) error {
 	if err := b.take(ctx, r); err != nil {
 		return err
 	}
-	b.Read = r.fresh != nil
+	b.Stored = r.fresh != nil
 	return b.network(ctx, true)
 }
 
@@ -99,7 +99,7 @@ func (b *boot) online(ctx context.Context) error {
 
 // identify is false if there is no instance to go on with.
 func (b *boot) identify(ctx context.Context) (bool, error) {
-	if b.Read {
+	if b.Stored {
 		err := b.resume()
 		return err == nil, err
 	}
@@ -160,8 +160,13 @@ func (b *boot) later(ctx context.Context, stage keys.Stage) (err error) {
 }
 
 func (b *boot) input() keys.Input {
-	return keys.Input{Instance: b.instance, Distro: keys.ThisDistro(), Output: b.output, Say: b.log,
-		SetUp: func(ctx context.Context) error { return errors.Join(b.flush(), b.setUp(ctx, b)) }}
+	return keys.Input{Instance: b.instance, Distro: keys.ThisDistro(), Output: b.output, Say: b.log, SetUp: b.setUp}
+}
+
+// setUp runs the phases on the config file alone, whatever the environment holds.
+func (b *boot) setUp(ctx context.Context) error {
+	none := config.Sources{LookupEnv: func(string) (string, bool) { return "", false }}
+	return errors.Join(b.flush(), setup.Run(ctx, setup.Request{Phases: b.phases, Given: none, Progress: b.log, Output: b.log}))
 }
 
 func (b *boot) planner(ctx context.Context) planner {
@@ -183,30 +188,4 @@ func (b *boot) runBoothooks(ctx context.Context, among []parts.Part) error {
 		}
 	}
 	return runModule(ctx, "boothooks", steps, nil, b)
-}
-
-const includePatience = time.Minute
-
-// include keeps a copy, which serves #include-once, and a later boot at which the server is gone.
-func (b *boot) include(ctx context.Context, address string, once bool) ([]byte, error) {
-	path := fmt.Sprintf("%s/includes/%x", instanceDir(b.instance.ID), sha256.Sum256([]byte(address)))
-	kept, keptErr := os.ReadFile(path)
-	patience := includePatience
-	if keptErr == nil && once {
-		return kept, nil
-	} else if keptErr == nil {
-		patience = knownPatience
-	}
-	waiting, cancel := web.Within(ctx, patience)
-	defer cancel()
-	content, err := web.Do(waiting, web.Request{URL: address})
-	_, local := web.LocalPath(address)
-	switch {
-	case err == nil && (once || !local):
-		return content, apply(ctx, host.File{Path: path, Content: content, Mode: 0o600})
-	case err != nil && keptErr == nil:
-		b.warn(fmt.Sprintf("include: %v; using the copy of an earlier boot", err))
-		return kept, nil
-	}
-	return content, err
 }

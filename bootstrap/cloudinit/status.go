@@ -140,15 +140,15 @@ func (s *status) save() error {
 			stage.Recoverable = map[string][]string{}
 		}
 	}
-	return writeJSON(statusFile, s)
+	return writeJSON(statusFile, s, 0o644)
 }
 
-func writeJSON(path string, value any) error {
+func writeJSON(path string, value any, mode fs.FileMode) error {
 	text, err := json.MarshalIndent(value, "", " ")
 	if err != nil {
 		return err
 	}
-	return host.WriteFile(path, append(text, '\n'), 0o644)
+	return host.WriteFile(path, append(text, '\n'), mode)
 }
 
 // writeResult makes the link last, since tools take it to mean that all is over.
@@ -165,7 +165,7 @@ func (s *status) writeResult() error {
 		line := fmt.Sprintf("%.2f - %s - v. %s\n", keys.Uptime(), time.Now().Format(time.RFC1123Z), bootstrap.Version)
 		err = host.WriteFile(finishedFile, []byte(line), 0o644)
 	}
-	return errors.Join(err, writeJSON(resultFile, result), host.WriteSymlink(resultLink, resultFile))
+	return errors.Join(err, writeJSON(resultFile, result, 0o644), host.WriteSymlink(resultLink, resultFile))
 }
 
 func removeResult() (err error) {

@@ -29,6 +29,9 @@ type reporter interface {
 	fail(err error)
 }
 
+// hasPlace is false for a step that comes from no file that the user could open.
+func hasPlace(step keys.Step) bool { return step.At.File != "" && step.At.File != defaultsName }
+
 // runModule runs the steps that the journal does not know as over. Its error ends the whole run: a step's
 // own failure goes to the reporter, and the next step follows.
 func runModule(ctx context.Context, name string, steps []keys.Step, j *journal, to reporter) error {
@@ -38,7 +41,7 @@ func runModule(ctx context.Context, name string, steps []keys.Step, j *journal, 
 		if seen[step.ID()]++; seen[id] > 1 {
 			id += fmt.Sprint(" #", seen[id])
 		}
-		if step.At.File != "" && step.At.File != defaultsName {
+		if hasPlace(step) {
 			place += ": " + step.At.String()
 		}
 		switch j.progress(name, id) {

@@ -105,7 +105,7 @@ func dearmour(text string) (key []byte, err error) {
 
 // receiveKey leaves it to gpg to check that the server's key is the one that was asked for.
 func receiveKey(path, id, server string) bootstrap.Resource {
-	return action("file "+path, "get from "+server, func(ctx context.Context) error {
+	return bootstrap.Step("file "+path, "get from "+server, func(ctx context.Context) error {
 		home, err := os.MkdirTemp(RunDir, "gpg-")
 		if err != nil {
 			return err

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -126,7 +128,7 @@ func authorizedKeys(name string, keys []string, options string) bootstrap.Resour
 			}
 		}
 		old, err := os.ReadFile(path)
-		if err != nil && !os.IsNotExist(err) {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 		content := mergeKeys(string(old), keys, options)

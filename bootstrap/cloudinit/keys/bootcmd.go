@@ -3,6 +3,7 @@ package keys
 import (
 	"context"
 
+	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 )
 
@@ -13,7 +14,7 @@ func bootCommands(in *Input) []Step {
 		return nil
 	}
 	const path = RunDir + "/bootcmd"
-	return []Step{{At: key.At(), Unsafe: true, Shown: shown, Resource: action("commands", "run", func(ctx context.Context) error {
+	return []Step{{At: key.At(), Unsafe: true, Shown: shown, Resource: bootstrap.Step("commands", "run", func(ctx context.Context) error {
 		if err := host.WriteFile(path, []byte(shellScript(ctx, commands)), 0o700); err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/host"
@@ -36,7 +37,7 @@ func kubernetes(in *Input) []Step {
 		return nil
 	}
 	file := host.File{Path: config.DefaultFile, Content: append([]byte("# Written by bootstrap cloud-init, from the key bootstrap.\n"), text...), Mode: 0o600}
-	return []Step{{At: key.At(), Shown: []string{"roles: " + loaded.Roles.String()}, Resource: named("Kubernetes", file, action("Kubernetes", "set up", in.SetUp))}}
+	return []Step{{At: key.At(), Shown: []string{"roles: " + loaded.Roles.String()}, Resource: named("Kubernetes", file, bootstrap.Step("Kubernetes", "set up", in.SetUp))}}
 }
 
 var placeInFile = regexp.MustCompile(`(?:` + regexp.QuoteMeta(config.DefaultFile) + `:|\bline )(\d+)`)

@@ -89,10 +89,20 @@ func endLine(text string) string {
 	return text
 }
 
-// program is a step that runs one.
-func program(id string, command ...string) bootstrap.Resource {
-	return action(id, "run "+command[0], func(ctx context.Context) error {
-		_, err := host.Command(ctx, command[0], command[1:]...)
+// makeOwnedFolder gives the folders that it makes, and no others, to the owner.
+func makeOwnedFolder(dir string, mode fs.FileMode, owner string) error {
+	if host.Exists(dir) {
+		return nil
+	}
+	uid, gid, err := host.LookupOwner(owner)
+	if err == nil {
+		err = makeOwnedFolder(filepath.Dir(dir), 0o755, owner)
+	}
+	if err == nil {
+		err = host.MakeFolder(dir, mode)
+	}
+	if err != nil {
 		return err
-	})
+	}
+	return os.Lchown(dir, uid, gid)
 }

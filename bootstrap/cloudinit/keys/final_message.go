@@ -24,7 +24,7 @@ func finalMessage(in *Input) []Step {
 	if message == "" {
 		return nil
 	}
-	return []Step{{At: key.At(), Resource: action("final message", "print", func(context.Context) error {
+	return []Step{{At: key.At(), Resource: bootstrap.Step("final message", "print", func(context.Context) error {
 		var pairs []string
 		for name, value := range map[string]string{"version": bootstrap.Version, "timestamp": time.Now().Format(time.RFC1123Z),
 			"datasource": "DataSource" + in.Instance.Source, "uptime": fmt.Sprintf("%.2f", Uptime())} {

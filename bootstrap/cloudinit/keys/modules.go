@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cloudinit/parts"
 	"bootstrap/bootstrap/cloudinit/source"
 	"bootstrap/bootstrap/cloudinit/tree"
@@ -81,16 +80,6 @@ var modules = []Module{
 
 const ownModule = "bootstrap"
 
-// A Step is one thing that a module does. One that fails does not keep the next from running.
-type Step struct {
-	bootstrap.Resource
-	At tree.Origin
-	// Unsafe says that doing it twice could do harm. It is not repeated after a failure or a crash.
-	Unsafe bool
-	// Shown is further lines for a dry run.
-	Shown []string
-}
-
 // Input is what the modules plan from.
 type Input struct {
 	Config   tree.Value
@@ -161,19 +150,4 @@ func listed(entry tree.Value) (Module, bool) {
 		module.Frequency = Frequency(words[1].Choice(string(PerInstance), string(PerBoot), string(PerMachine)))
 	}
 	return module, true
-}
-
-// action is a step that is always due.
-func action(id, summary string, do func(context.Context) error) bootstrap.Resource {
-	return bootstrap.Func(id, func(context.Context) (*bootstrap.Change, error) {
-		return &bootstrap.Change{Summary: summary, Do: do}, nil
-	})
-}
-
-// leave is the change of a step that is not carried out. The reason becomes a warning.
-func leave(reason string) *bootstrap.Change { return &bootstrap.Change{Summary: reason} }
-
-// named gives a sequence a name.
-func named(id string, members ...bootstrap.Resource) bootstrap.Resource {
-	return bootstrap.Later(id, func(context.Context) ([]bootstrap.Resource, error) { return members, nil })
 }

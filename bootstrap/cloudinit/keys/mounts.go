@@ -123,7 +123,7 @@ func mounts(in *Input) []Step {
 		}
 	}
 	if hasSystemd() {
-		steps = append(steps, action("systemd", "reload its units", func(ctx context.Context) error {
+		steps = append(steps, bootstrap.Step("systemd", "reload its units", func(ctx context.Context) error {
 			return withSystemd(ctx, func(conn *dbus.Conn) error { return conn.ReloadContext(ctx) })
 		}))
 	}

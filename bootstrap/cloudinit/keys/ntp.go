@@ -67,7 +67,7 @@ func ntp(in *Input) []Step {
 				}
 				return timeSource.ReplaceAllString(endLine(old), "") + sources.String() // the distribution's other lines stay
 			}),
-			action("service "+client.service, "restart", func(ctx context.Context) error { return enableAndRestart(ctx, client.service) }),
+			bootstrap.Step("service "+client.service, "restart", func(ctx context.Context) error { return enableAndRestart(ctx, client.service) }),
 		}, nil
 	})}}
 }

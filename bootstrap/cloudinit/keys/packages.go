@@ -40,7 +40,7 @@ func packages(in *Input) (steps []Step) {
 		steps = append(steps, Step{At: upgrade.At(), Resource: packageCommand("all packages", "upgrade")})
 	}
 	if len(names) > 0 {
-		steps = append(steps, Step{At: list.At(), Resource: action("packages "+strings.Join(names, " "), "install", func(ctx context.Context) error { return install(ctx, names) })})
+		steps = append(steps, Step{At: list.At(), Resource: bootstrap.Step("packages "+strings.Join(names, " "), "install", func(ctx context.Context) error { return install(ctx, names) })})
 	}
 	for _, snap := range snaps {
 		steps = append(steps, Step{At: list.At(), Resource: program("snap "+snap, append([]string{"snap", "install"}, strings.Fields(snap)...)...)})
@@ -69,7 +69,7 @@ func (in *Input) packageName(item tree.Value) string {
 }
 
 func packageCommand(id, verb string) bootstrap.Resource {
-	return action(id, verb, func(ctx context.Context) error { return packager(ctx, verb) })
+	return bootstrap.Step(id, verb, func(ctx context.Context) error { return packager(ctx, verb) })
 }
 
 // packager takes the verbs update, upgrade and install.

@@ -94,12 +94,12 @@ func (c passwordChange) resource(expires bool) bootstrap.Resource {
 	}
 	steps := []bootstrap.Resource{setPassword(c.name, secret, c.kind == "hash")}
 	if expires {
-		steps = append(steps, action("password of "+c.name, "expire", func(ctx context.Context) error {
+		steps = append(steps, bootstrap.Step("password of "+c.name, "expire", func(ctx context.Context) error {
 			return accountTool(ctx, "", "passwd", "--expire", c.name)
 		}))
 	}
 	if c.kind == "random" { // shown there alone, and so in no log
-		steps = append(steps, action("password of "+c.name, "show on the console", func(context.Context) error {
+		steps = append(steps, bootstrap.Step("password of "+c.name, "show on the console", func(context.Context) error {
 			console, err := os.OpenFile("/dev/console", os.O_WRONLY, 0)
 			if err != nil {
 				return err
@@ -114,7 +114,7 @@ func (c passwordChange) resource(expires bool) bootstrap.Resource {
 
 // setPassword goes by standard input, since every user can see a command line.
 func setPassword(name, secret string, isHash bool) bootstrap.Resource {
-	return action("password of "+name, "set", func(ctx context.Context) error {
+	return bootstrap.Step("password of "+name, "set", func(ctx context.Context) error {
 		var args []string
 		if isHash {
 			args = []string{"--encrypted"}

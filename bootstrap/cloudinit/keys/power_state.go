@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 
+	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/host"
 )
@@ -35,7 +36,7 @@ func powerState(in *Input) []Step {
 	default:
 		test = []string{"/bin/sh", "-c", condition.Text()}
 	}
-	return []Step{{At: key.At(), Unsafe: true, Resource: action(mode, "if its condition holds", func(ctx context.Context) error {
+	return []Step{{At: key.At(), Unsafe: true, Resource: bootstrap.Step(mode, "if its condition holds", func(ctx context.Context) error {
 		if len(test) > 0 {
 			if _, err := host.Command(ctx, test[0], test[1:]...); errors.As(err, new(*exec.ExitError)) {
 				return nil

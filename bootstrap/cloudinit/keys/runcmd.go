@@ -3,6 +3,7 @@ package keys
 import (
 	"context"
 
+	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
 )
 
@@ -15,7 +16,7 @@ func saveRunCommands(in *Input) []Step {
 	if len(commands) == 0 {
 		return nil
 	}
-	return []Step{{At: key.At(), Shown: shown, Resource: action("script "+runCommandsFile, "save", func(ctx context.Context) error {
+	return []Step{{At: key.At(), Shown: shown, Resource: bootstrap.Step("script "+runCommandsFile, "save", func(ctx context.Context) error {
 		return host.WriteFile(userScriptsDir+"/"+runCommandsFile, []byte(shellScript(ctx, commands)), 0o700)
 	})}}
 }

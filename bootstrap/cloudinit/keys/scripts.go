@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cloudinit/parts"
 	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/host"
@@ -63,7 +64,7 @@ func (in *Input) scripts(dir string, of parts.Type, given []parts.Part, awaited 
 
 // script saves the part first, if there is one.
 func (in *Input) script(dir, name string, part *parts.Part) Step {
-	step := Step{Unsafe: true, Resource: action("script "+name, "run", func(ctx context.Context) error {
+	step := Step{Unsafe: true, Resource: bootstrap.Step("script "+name, "run", func(ctx context.Context) error {
 		if part != nil {
 			if err := host.WriteFile(dir+"/"+name, part.Content, 0o700); err != nil {
 				return err

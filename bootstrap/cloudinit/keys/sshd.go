@@ -77,6 +77,9 @@ func withOption(config, name, value string, alone bool) string {
 	return general + matches
 }
 
+// mostIncludes ends a file that includes itself.
+const mostIncludes = 4
+
 // keysFilePatterns is sshd's AuthorizedKeysFile, whose first mention counts.
 func keysFilePatterns(path string, depth int) []string {
 	text, _ := os.ReadFile(path) // with no sshd, the default holds
@@ -88,16 +91,17 @@ func keysFilePatterns(path string, depth int) []string {
 		case "authorizedkeysfile":
 			return arguments
 		case "include":
+			if depth == mostIncludes {
+				continue
+			}
 			for _, pattern := range arguments {
 				if !filepath.IsAbs(pattern) {
 					pattern = filepath.Join(filepath.Dir(sshdConfig), pattern)
 				}
 				included, _ := filepath.Glob(pattern)
 				for _, file := range included {
-					if depth < 4 {
-						if patterns := keysFilePatterns(file, depth+1); patterns != nil {
-							return patterns
-						}
+					if patterns := keysFilePatterns(file, depth+1); patterns != nil {
+						return patterns
 					}
 				}
 			}

@@ -152,10 +152,10 @@ func readAccount(name string, layers []tree.Value) account {
 	} else if sudo.Bool(false) {
 		sudo.Fail("expected a rule like \"ALL=(ALL) NOPASSWD:ALL\"")
 	}
-	for _, option := range [][2]string{{"gecos", "--comment"}, {"homedir", "--home-dir"}, {"shell", "--shell"}, {"uid", "--uid"},
+	for _, option := range []struct{ key, flag string }{{"gecos", "--comment"}, {"homedir", "--home-dir"}, {"shell", "--shell"}, {"uid", "--uid"},
 		{"primary_group", "--gid"}, {"expiredate", "--expiredate"}, {"inactive", "--inactive"}, {"selinux_user", "--selinux-user"}} {
-		if value := get(option[0]); value.Line() != "" && value.Kind() != tree.Bool {
-			u.options = append(u.options, option[1]+"="+value.Line())
+		if value := get(option.key); value.Line() != "" && value.Kind() != tree.Bool {
+			u.options = append(u.options, option.flag+"="+value.Line())
 		}
 	}
 	for _, flag := range []string{"no_user_group", "no_log_init", "system"} {
@@ -190,7 +190,7 @@ func (u account) resource() bootstrap.Resource {
 					steps = append(steps, group{name: name}.resource())
 				}
 			}
-			steps = append(steps, action("user "+u.name, "create", u.create))
+			steps = append(steps, bootstrap.Step("user "+u.name, "create", u.create))
 		}
 		return append(steps, u.passwordState()), err
 	})

@@ -10,10 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cloudinit/parts"
 	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/cloudinit/web"
@@ -99,41 +99,6 @@ func readUserFile(entry tree.Value) userFile {
 	return file
 }
 
-// permissions takes a number as it is and text as octal, as cloud-init does.
-func permissions(given tree.Value) uint32 {
-	const most = 0o7777
-	bits := uint64(0o644)
-	if given.Kind() == tree.Int {
-		bits = uint64(given.Int(0, most)) //nolint:gosec // within bounds
-		// 420 and 493 are what programs write for 0644 and 0755. People write 644, and get a mode of no use.
-		if text := given.Text(); text[0] != '0' && (bits > 0o777 || !isUsual(bits)) {
-			given.Warn("YAML reads %s as decimal, which makes the mode %04o; write '0%[1]s'", text, bits)
-		}
-	} else if given.Given() {
-		var err error
-		if bits, err = strconv.ParseUint(strings.TrimPrefix(given.Line(), "0o"), 8, 12); err != nil {
-			given.Fail("expected an octal mode like '0644'")
-		}
-	}
-	return uint32(bits)
-}
-
-func fileMode(bits uint32) fs.FileMode {
-	mode := fs.FileMode(bits & 0o777)
-	for bit, flag := range map[uint32]fs.FileMode{0o4000: fs.ModeSetuid, 0o2000: fs.ModeSetgid, 0o1000: fs.ModeSticky} {
-		if bits&bit != 0 {
-			mode |= flag
-		}
-	}
-	return mode
-}
-
-// isUsual reports whether each class has no right that the one before it lacks, and can read if it can do anything.
-func isUsual(bits uint64) bool {
-	owner, group, others := bits>>6&7, bits>>3&7, bits&7
-	return group&^owner == 0 && others&^group == 0 && !slices.ContainsFunc([]uint64{owner, group, others}, func(rights uint64) bool { return rights > 0 && rights < 4 })
-}
-
 func (f userFile) step(in *Input) Step {
 	verb := "write"
 	if f.appends {
@@ -144,7 +109,7 @@ func (f userFile) step(in *Input) Step {
 		what = web.Shown(f.source.URL)
 	}
 	summary := fmt.Sprintf("%s %s, mode %04o, owner %s:%s", verb, what, f.mode, f.user, f.group)
-	return Step{At: f.at, Unsafe: f.appends, Shown: []string{summary}, Resource: action("file "+f.path, summary, func(ctx context.Context) error { return f.write(ctx, in) })}
+	return Step{At: f.at, Unsafe: f.appends, Shown: []string{summary}, Resource: bootstrap.Step("file "+f.path, summary, func(ctx context.Context) error { return f.write(ctx, in) })}
 }
 
 func (f userFile) write(ctx context.Context, in *Input) error {
@@ -174,22 +139,4 @@ func (f userFile) write(ctx context.Context, in *Input) error {
 		return err
 	}
 	return put(ctx, f.path, content, fileMode(f.mode), owner)
-}
-
-// makeOwnedFolder gives the folders that it makes, and no others, to the owner.
-func makeOwnedFolder(dir string, mode fs.FileMode, owner string) error {
-	if host.Exists(dir) {
-		return nil
-	}
-	uid, gid, err := host.LookupOwner(owner)
-	if err == nil {
-		err = makeOwnedFolder(filepath.Dir(dir), 0o755, owner)
-	}
-	if err == nil {
-		err = host.MakeFolder(dir, mode)
-	}
-	if err != nil {
-		return err
-	}
-	return os.Lchown(dir, uid, gid)
 }

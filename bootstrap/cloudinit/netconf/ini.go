@@ -2,6 +2,7 @@ package netconf
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -38,4 +39,4 @@ func when(condition bool, value string) string {
 	return ""
 }
 
-func positive(number int) string { return when(number > 0, itoa(number)) }
+func positive(number int) string { return when(number > 0, strconv.Itoa(number)) }

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"bootstrap/bootstrap/cloudinit/tree"
@@ -183,11 +184,11 @@ func prefix(v tree.Value, isRoute bool, masks ...tree.Value) netip.Prefix {
 	}
 	if mask, err := netip.ParseAddr(length); err == nil {
 		if ones, bits := net.IPMask(mask.AsSlice()).Size(); bits > 0 {
-			length = itoa(ones)
+			length = strconv.Itoa(ones)
 		}
 	}
 	if ip, err := netip.ParseAddr(text); err == nil && length == "" && isRoute {
-		if length = itoa(ip.BitLen()); ip.IsUnspecified() {
+		if length = strconv.Itoa(ip.BitLen()); ip.IsUnspecified() {
 			length = "0"
 		}
 	}

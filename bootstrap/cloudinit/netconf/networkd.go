@@ -22,7 +22,7 @@ func networkdFiles(prefix string, c Config, i *Interface) []host.File {
 		f.set("Kind", string(i.Kind))
 		f.set("MACAddress", i.MAC)
 		f.section(map[Kind]string{Bond: "Bond", Bridge: "Bridge", VLAN: "VLAN"}[i.Kind])
-		f.set("Id", when(i.Kind == VLAN, itoa(i.VLANID)))
+		f.set("Id", when(i.Kind == VLAN, strconv.Itoa(i.VLANID)))
 		for _, p := range i.Parameters {
 			_, notBare := strconv.Atoi(p.Value)
 			f.set(p.networkd, p.Value+when(notBare == nil, p.unit))
@@ -94,14 +94,14 @@ func networkFile(c Config, i *Interface) []byte {
 		f.set("ClientIdentifier", when(dhcp.ByMAC, "mac"))
 		f.set("Hostname", dhcp.Hostname)
 		for _, use := range leaseUses { // clouds rely on the MTU and the domain, which networkd ignores unless told
-			f.set(use[1], cmp.Or(dhcp.Uses[use[0]], when(use[0] == "use-domains" || (use[0] == "use-mtu" && i.MTU == 0), "true")))
+			f.set(use.networkd, cmp.Or(dhcp.Uses[use.key], when(use.key == "use-domains" || (use.key == "use-mtu" && i.MTU == 0), "true")))
 		}
 	}
 	if dhcp := i.DHCP6; dhcp != nil {
 		f.section("DHCPv6")
 		f.set("Hostname", dhcp.Hostname)
 		for _, use := range leaseUses {
-			f.set(use[1], when(use[0] != "use-routes" && use[0] != "use-mtu", dhcp.Uses[use[0]]))
+			f.set(use.networkd, when(use.key != "use-routes" && use.key != "use-mtu", dhcp.Uses[use.key]))
 		}
 		f.section("IPv6AcceptRA") // IPv6 has its routes from there
 		f.set("RouteMetric", positive(dhcp.Metric))

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/netip"
+	"strconv"
 	"strings"
 
 	"bootstrap/bootstrap/host"
@@ -44,7 +45,7 @@ func connectionFiles(prefix string, _ Config, i *Interface) []host.File {
 	f.set("wake-on-lan", when(i.WakeOnLAN, "64")) // the magic packet
 	f.section(string(i.Kind))
 	if i.Kind == VLAN {
-		f.set("id", itoa(i.VLANID))
+		f.set("id", strconv.Itoa(i.VLANID))
 		f.set("parent", i.Parent.uuid())
 	}
 	for _, p := range i.Parameters {
@@ -82,8 +83,8 @@ func (i *Interface) family(f *ini, name string, is func(netip.Addr) bool, dhcp *
 		}
 		routes++
 		key, via := fmt.Sprint("route", routes), cmp.Or(route.Via, defaultRoute(route.To.Addr()).To.Addr())
-		f.set(key, fmt.Sprintf("%s,%s%s", route.To, via, when(route.Metric > 0, ","+itoa(route.Metric))))
-		f.set(key+"_options", strings.Trim(when(i.onLink(route), "onlink=true")+when(route.Table > 0, ",table="+itoa(route.Table)), ","))
+		f.set(key, fmt.Sprintf("%s,%s%s", route.To, via, when(route.Metric > 0, ","+strconv.Itoa(route.Metric))))
+		f.set(key+"_options", strings.Trim(when(i.onLink(route), "onlink=true")+when(route.Table > 0, ",table="+strconv.Itoa(route.Table)), ","))
 	}
 	var servers string
 	for _, server := range i.DNS {

@@ -74,14 +74,16 @@ func Fallback(nics []NIC) Config {
 	return Config{Interfaces: []*Interface{{Kind: Ethernet, ID: name, Name: name, DHCP4: &DHCP{ByMAC: true}}}}
 }
 
+type move struct{ from, to string }
+
 // Renames gives the NICs their names. The kernel forgets them, so it is due at every boot.
 func (c Config) Renames() bootstrap.Resource {
 	return bootstrap.Func("the NICs' names", func(context.Context) (*bootstrap.Change, error) {
 		nics, err := NICs()
-		var moves [][2]string
+		var moves []move
 		for _, i := range c.Interfaces {
 			if n := slices.IndexFunc(nics, i.matches); i.Kind == Ethernet && i.Name != "" && n >= 0 && nics[n].Name != i.Name {
-				moves = append(moves, [2]string{nics[n].Name, i.Name})
+				moves = append(moves, move{nics[n].Name, i.Name})
 			}
 		}
 		if len(moves) == 0 {
@@ -92,19 +94,19 @@ func (c Config) Renames() bootstrap.Resource {
 }
 
 // renameAll goes by way of other names, since two NICs may swap theirs. One that is in the way moves aside.
-func renameAll(moves [][2]string) error {
+func renameAll(moves []move) error {
 	for n, move := range moves {
-		if err := rename(move[0], fmt.Sprint("renaming", n)); err != nil {
+		if err := rename(move.from, fmt.Sprint("renaming", n)); err != nil {
 			return err
 		}
 	}
 	for n, move := range moves {
-		if holder, err := netlink.LinkByName(move[1]); err == nil {
-			if err := rename(move[1], fmt.Sprint("aside", holder.Attrs().Index)); err != nil {
+		if holder, err := netlink.LinkByName(move.to); err == nil {
+			if err := rename(move.to, fmt.Sprint("aside", holder.Attrs().Index)); err != nil {
 				return err
 			}
 		}
-		if err := rename(fmt.Sprint("renaming", n), move[1]); err != nil {
+		if err := rename(fmt.Sprint("renaming", n), move.to); err != nil {
 			return err
 		}
 	}

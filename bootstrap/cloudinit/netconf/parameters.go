@@ -71,5 +71,3 @@ func (i *Interface) readParameters(from tree.Value) {
 		}
 	}
 }
-
-func itoa(number int) string { return strconv.Itoa(number) }

@@ -62,7 +62,7 @@ func interfaceV2(kind Kind, entry tree.Value) *Interface {
 }
 
 // leaseUses is the overrides that are switches, with networkd's names for them.
-var leaseUses = [][2]string{{"use-dns", "UseDNS"}, {"use-routes", "UseRoutes"}, {"use-ntp", "UseNTP"}, {"use-mtu", "UseMTU"},
+var leaseUses = []struct{ key, networkd string }{{"use-dns", "UseDNS"}, {"use-routes", "UseRoutes"}, {"use-ntp", "UseNTP"}, {"use-mtu", "UseMTU"},
 	{"use-hostname", "UseHostname"}, {"use-domains", "UseDomains"}, {"send-hostname", "SendHostname"}}
 
 func dhcpV2(entry tree.Value, key string) *DHCP {
@@ -70,10 +70,10 @@ func dhcpV2(entry tree.Value, key string) *DHCP {
 	dhcp := &DHCP{Metric: overrides.Get("route-metric").Int(0, maxNumber), Hostname: token(overrides.Get("hostname")), Uses: map[string]string{},
 		ByMAC: entry.Get("dhcp-identifier").Choice("duid", "mac") == "mac"}
 	for _, use := range leaseUses {
-		if given := overrides.Get(use[0]); use[0] == "use-domains" && given.Line() == "route" {
-			dhcp.Uses[use[0]] = "route"
+		if given := overrides.Get(use.key); use.key == "use-domains" && given.Line() == "route" {
+			dhcp.Uses[use.key] = "route"
 		} else if given.Given() {
-			dhcp.Uses[use[0]] = strconv.FormatBool(given.Bool(true))
+			dhcp.Uses[use.key] = strconv.FormatBool(given.Bool(true))
 		}
 	}
 	if !entry.Get(key).Bool(false) {

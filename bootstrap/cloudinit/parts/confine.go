@@ -57,7 +57,7 @@ func ServeRender(in io.Reader, out io.Writer) error {
 		return err
 	}
 	variables, _ := forTemplates(request.Variables).(map[string]any)
-	rendered := Jinja(request.Template, variables)
+	rendered := renderJinja(request.Template, variables)
 	if len(rendered.Text) > web.MaxSize {
 		return errors.New("the text is too long")
 	}

@@ -54,8 +54,8 @@ func (s *Splitter) render(part Part) (Part, error) {
 	return part, nil
 }
 
-// Jinja renders a template in this process, with no bound on time or memory: see Confined.
-func Jinja(source string, variables map[string]any) (rendered Rendered) {
+// renderJinja renders a template in this process, with no bound on time or memory: see Confined.
+func renderJinja(source string, variables map[string]any) (rendered Rendered) {
 	settings := config.New()
 	settings.TrimBlocks, settings.KeepTrailingNewline = true, true
 	environment := &exec.Environment{

@@ -39,7 +39,7 @@ func split(text string) string {
 		},
 		Render: func(template []byte) (Rendered, error) {
 			variables, _ := forTemplates(map[string]any{"ds": map[string]any{"meta-data": map[string]any{"local-hostname": "h", "n": 3.0}}}).(map[string]any)
-			return Jinja(string(template), variables), nil
+			return renderJinja(string(template), variables), nil
 		},
 		Warn: func(message string) { fmt.Fprintf(&said, "[warning %s]", message) },
 	}.Split("u", []byte(text))

@@ -1,16 +1,13 @@
 package source
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"bootstrap/bootstrap/cloudinit/disk"
-	"bootstrap/bootstrap/host"
 )
 
 // A Machine is what the sources look at.
@@ -42,33 +39,6 @@ func (m *Machine) KernelArgument(names ...string) (value string) {
 	return value
 }
 
-// A medium is a folder or a volume with a source's files.
-type medium struct {
-	name  string
-	visit func(read func(dir string) error) error
-}
-
-// folderWith is the first of the folders that has all the files.
-func folderWith(files []string, dirs ...string) (medium, bool) {
-	for _, dir := range dirs {
-		if !slices.ContainsFunc(files, func(file string) bool { return !host.Exists(filepath.Join(dir, file)) }) {
-			return medium{dir, func(read func(string) error) error { return read(dir) }}, true
-		}
-	}
-	return medium{}, false
-}
-
-// labelled is the first volume that has one of the labels, in any case.
-func (m *Machine) labelled(labels ...string) (medium, bool, error) {
-	volumes, err := m.Volumes()
-	for _, volume := range volumes {
-		if slices.ContainsFunc(labels, func(label string) bool { return strings.EqualFold(label, volume.Label) }) {
-			return medium{volume.Device, volume.Visit}, true, nil
-		}
-	}
-	return medium{}, false, err
-}
-
 // byDMI makes a Detect of a look at the firmware's tables.
 func byDMI(matches func(*Machine) bool) func(context.Context, *Machine) (bool, error) {
 	return func(_ context.Context, m *Machine) (bool, error) { return matches(m), nil }
@@ -91,9 +61,6 @@ func swapped(uuid string) string {
 func (s Source) SameInstance(a, b string) bool {
 	return a == b || (s.Name == azureName && a == swapped(b))
 }
-
-// missing is the error for a medium that is not there, unless the search itself failed.
-func missing(searchErr error, what string) error { return cmp.Or(searchErr, errors.New(what)) }
 
 // UUID is the firmware's name for this machine, which a copy of its disk does not take along.
 func (m *Machine) UUID() string { return strings.ToLower(m.dmi("product_uuid")) }

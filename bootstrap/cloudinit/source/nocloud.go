@@ -9,7 +9,6 @@ import (
 
 	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/cloudinit/web"
-	"bootstrap/bootstrap/host"
 )
 
 var noCloud = Source{Name: "NoCloud", Detect: detectNoCloud, Read: readNoCloud}
@@ -119,9 +118,6 @@ func (s *seed) load(ctx context.Context, origin, pattern string) error {
 		return web.Do(ctx, web.Request{URL: strings.Replace(pattern, "%s", name, 1)})
 	}
 	text, err := get("meta-data")
-	if err == nil {
-		text, err = host.DecodeText(text)
-	}
 	if err != nil {
 		return err
 	}

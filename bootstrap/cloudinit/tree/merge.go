@@ -11,8 +11,8 @@ import (
 type Rules map[Kind][]string
 
 var (
-	// Replacing is the default between the parts of one user-data: a later part replaces whole keys.
-	Replacing = Rules{Map: {"replace"}, List: {}, String: {}}
+	// replacing is the default between the parts of one user-data: a later part replaces whole keys.
+	replacing = Rules{Map: {"replace"}, List: {}, String: {}}
 	// Filling lays a stronger layer, the earlier one, over a weaker: only maps are merged.
 	Filling = Rules{Map: {}}
 
@@ -20,8 +20,8 @@ var (
 	mergeSettings = []string{"replace", "no_replace", "append", "prepend", "allow_delete", "recurse_list", "recurse_array", "recurse_dict", "recurse_str"}
 )
 
-// Add adds rules written like list(append)+dict(no_replace,recurse_list). The first rule for a type counts.
-func (r Rules) Add(text string) error {
+// add takes rules written like list(append)+dict(no_replace,recurse_list). The first rule for a type counts.
+func (r Rules) add(text string) error {
 	for rule := range strings.SplitSeq(strings.Join(strings.Fields(strings.ToLower(text)), ""), "+") {
 		if rule == "" {
 			continue
@@ -64,16 +64,16 @@ func TakeRules(part *Node, header string) (Rules, error) {
 			if len(words) > 0 {
 				text = words[0] + "(" + strings.Join(words[1:], ",") + ")"
 			}
-			if err := rules.Add(text); err != nil {
+			if err := rules.add(text); err != nil {
 				rule.Fail("%v", err)
 			}
 		}
 	}
-	if err := rules.Add(header); err != nil {
+	if err := rules.add(header); err != nil {
 		reader.Read(part).Fail("Merge-Type: %v", err)
 	}
 	if len(rules) == 0 {
-		rules = Replacing
+		rules = replacing
 	}
 	return rules, reader.Err()
 }

@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/yamlerror"
 )
 
@@ -25,6 +26,10 @@ const (
 func Parse(file string, text []byte) (*Node, error) {
 	if len(text) > MaxSize {
 		return nil, fmt.Errorf("%s: larger than the limit of %d MiB", file, MaxSize>>20)
+	}
+	text, err := host.DecodeText(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
 	}
 	root := &Node{At: Origin{File: file}}
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
