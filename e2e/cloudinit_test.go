@@ -90,6 +90,11 @@ func TestCloudInitDoesBetter(t *testing.T) {
 			"alice 2755\nlater\nran\nalso")
 	})
 
+	t.Run("a file that is a mount point keeps its text when appended to, and gets its mode", func(t *testing.T) {
+		give(t, "#cloud-config\nwrite_files:\n  - {path: /srv/log, content: new, append: true}\n  - {path: /srv/key, content: k, permissions: '0600', owner: daemon}")
+		equal(t, h.sh(t, `cd /srv; for file in log key; do echo old >$file; mount --bind $file $file; done; `+run+`; cat log key; stat -c ' %a %U' key`), "old\nnewk 600 daemon")
+	})
+
 	t.Run("a script that a power cut ends is reported, and not run again", func(t *testing.T) {
 		give(t, "#!/bin/sh\necho began >>/srv/began; sleep 1000")
 		wait := h.start(run)

@@ -205,7 +205,7 @@ func openJournals(instance *source.Instance) (map[keys.Frequency]*journal, error
 }
 
 func (b *boot) runModules(ctx context.Context, stage keys.Stage) error {
-	for _, module := range b.plan.modules {
+	for _, module := range b.plan.input.Modules {
 		if j := b.journals[module.Frequency]; module.Stage == stage && !j.finished(module.Name) {
 			if err := runModule(ctx, module.Name, module.Plan(&b.plan.input), j, b); err != nil {
 				return err

@@ -115,7 +115,7 @@ func FuzzValidate(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, module := range valid.modules {
+		for _, module := range valid.input.Modules {
 			for _, step := range module.Plan(&valid.input) {
 				if step.ID() == "" {
 					t.Fatalf("%s has a step with no name, which the journal would take for the module", module.Name)

@@ -93,7 +93,7 @@ func preview(ctx context.Context, call cli.Call, p planner, name string, journal
 		}
 	}
 	listSteps(call.Stdout, keys.Module{Name: "boothooks", Frequency: keys.PerBoot}, hooks, nil)
-	for _, module := range valid.modules {
+	for _, module := range valid.input.Modules {
 		if j := journals[module.Frequency]; !j.finished(module.Name) {
 			listSteps(call.Stdout, module, module.Plan(&valid.input), j)
 		}

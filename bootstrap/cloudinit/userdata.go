@@ -33,9 +33,8 @@ type planner struct {
 
 // A plan is user-data that has no mistakes.
 type plan struct {
-	input   keys.Input
-	modules []keys.Module
-	pinned  bool
+	input  keys.Input
+	pinned bool
 }
 
 // prepare splits and validates. The vendor's mistakes are not the user's to mend, so they cost only the vendor-data.
@@ -96,9 +95,9 @@ func (p planner) validate(data userData) (_ *plan, warnings []string, err error)
 	whole := &plan{input: p.input}
 	top := reader.Read(config)
 	whole.input.Config, whole.input.UserParts, whole.input.VendorParts = top, data.User, slices.Concat(data.Vendor...)
-	whole.modules, whole.pinned = keys.Modules(top), top.Get(pinKey).Bool(false)
+	whole.input.Modules, whole.pinned = keys.Modules(top), top.Get(pinKey).Bool(false)
 	top.Get("vendor_data").Get("enabled").Bool(true)
-	for _, module := range whole.modules {
+	for _, module := range whole.input.Modules {
 		module.Plan(&whole.input)
 	}
 	unread := reader.Unread()
@@ -107,7 +106,7 @@ func (p planner) validate(data userData) (_ *plan, warnings []string, err error)
 	everything := whole.input
 	everything.Config = second.Read(config)
 	for _, module := range keys.Modules(second.Read(nil)) {
-		if !slices.ContainsFunc(whole.modules, func(m keys.Module) bool { return m.Name == module.Name }) {
+		if !slices.ContainsFunc(whole.input.Modules, func(m keys.Module) bool { return m.Name == module.Name }) {
 			module.Plan(&everything)
 		}
 	}

@@ -36,6 +36,16 @@ func readCommands(list tree.Value) (commands []command, shown []string) {
 	return commands, shown
 }
 
+// commandLine takes a program's words as a list, or text for the shell.
+func commandLine(given tree.Value) []string {
+	if given.Kind() == tree.List {
+		return tree.All(given, tree.Value.Text)
+	} else if given.Text() == "" {
+		return nil
+	}
+	return []string{"/bin/sh", "-c", given.Text()}
+}
+
 // statusVariable names the file in which a script of commands notes how each of them ended.
 const statusVariable = "BOOTSTRAP_COMMAND_STATUS"
 

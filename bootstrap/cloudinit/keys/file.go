@@ -43,13 +43,13 @@ func replace(path, content string) bootstrap.Resource {
 }
 
 // put is host.WriteFrom for any path that a user may name. A link is followed, and what cannot be
-// replaced, like a file of the kernel's, a device or a mount point, is written in place.
+// replaced is written in place.
 func put(ctx context.Context, path string, content []byte, mode fs.FileMode, owner string) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	if isIrreplaceable(path) {
-		return os.WriteFile(path, content, mode)
+	if isKernels(path) || isMountPoint(path) {
+		return writeInPlace(path, os.O_TRUNC, content, mode, owner)
 	}
 	if err := host.WriteFrom(path, bytes.NewReader(content), mode, owner); err != nil {
 		return err
@@ -62,14 +62,48 @@ func put(ctx context.Context, path string, content []byte, mode fs.FileMode, own
 	return relabel(ctx, path)
 }
 
-func isIrreplaceable(path string) bool {
-	var file unix.Statx_t
-	var system unix.Statfs_t
-	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_TYPE, &file) != nil || unix.Statfs(path, &system) != nil {
-		return false
+// extend is put for content that goes after what the file has.
+func extend(ctx context.Context, path string, content []byte, mode fs.FileMode, owner string) error {
+	if isKernels(path) || isMountPoint(path) {
+		return writeInPlace(path, os.O_APPEND, content, mode, owner)
 	}
-	return file.Mode&unix.S_IFMT != unix.S_IFREG || file.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 ||
-		system.Type == unix.PROC_SUPER_MAGIC || system.Type == unix.SYSFS_MAGIC
+	old, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return put(ctx, path, append(old, content...), mode, owner)
+}
+
+// writeInPlace sets the owner and the mode first, since the content may be secret.
+func writeInPlace(path string, flag int, content []byte, mode fs.FileMode, owner string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|flag, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if isKernels(path) {
+		_, err = file.Write(content)
+		return err
+	}
+	if err := errors.Join(host.Chown(path, owner), file.Chmod(mode)); err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	return errors.Join(err, file.Sync())
+}
+
+// isKernels is true of a device, a pipe, and what is in /proc or /sys.
+func isKernels(path string) bool {
+	var system unix.Statfs_t
+	info, err := os.Stat(path)
+	return err == nil && unix.Statfs(path, &system) == nil &&
+		(!info.Mode().IsRegular() || system.Type == unix.PROC_SUPER_MAGIC || system.Type == unix.SYSFS_MAGIC)
+}
+
+// isMountPoint is true of files like a container's /etc/hosts.
+func isMountPoint(path string) bool {
+	var file unix.Statx_t
+	return unix.Statx(unix.AT_FDCWD, path, 0, 0, &file) == nil && file.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
 // relabel mends the SELinux label, which a file that was renamed into place has from its folder.

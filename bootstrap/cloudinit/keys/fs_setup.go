@@ -22,8 +22,8 @@ type fileSystem struct {
 	partition int
 	overwrite bool
 	// replaces is a type of file system that may be overwritten.
-	replaces, command string
-	options           []string
+	replaces         string
+	command, options []string
 }
 
 func makeFileSystems(in *Input) (steps []Step) {
@@ -31,7 +31,7 @@ func makeFileSystems(in *Input) (steps []Step) {
 		device := entry.Get("device").Need()
 		f := fileSystem{
 			in: in, kind: entry.Get("filesystem").Word(), label: entry.Get("label").Line(), overwrite: entry.Get("overwrite").Bool(false),
-			replaces: entry.Get("replace_fs").Word(), command: strings.Join(tree.All(entry.Get("cmd"), tree.Value.Text), " "),
+			replaces: entry.Get("replace_fs").Word(), command: commandLine(entry.Get("cmd")),
 			options: tree.All(entry.Get("extra_opts"), tree.Value.Line),
 		}
 		f.device, f.partition = in.device(device.Word())
@@ -41,7 +41,7 @@ func makeFileSystems(in *Input) (steps []Step) {
 		} else {
 			f.choice = partition.Choice("any", "auto", "none")
 		}
-		if f.command == "" {
+		if len(f.command) == 0 {
 			entry.Get("filesystem").Need()
 		}
 		id := "file system on " + cmp.Or(f.device, device.Word())
@@ -106,9 +106,13 @@ func (f fileSystem) check(ctx context.Context) (*bootstrap.Change, error) {
 	}}, nil
 }
 
-func (f fileSystem) mkfs(device string) []string {
-	if f.command != "" {
-		return []string{"/bin/sh", "-c", strings.NewReplacer("%(label)s", f.label, "%(filesystem)s", f.kind, "%(device)s", device, "%%", "%").Replace(f.command)}
+func (f fileSystem) mkfs(device string) (command []string) {
+	if len(f.command) > 0 {
+		fill := strings.NewReplacer("%(label)s", f.label, "%(filesystem)s", f.kind, "%(device)s", device, "%%", "%")
+		for _, word := range f.command {
+			command = append(command, fill.Replace(word))
+		}
+		return command
 	}
 	command, labelFlag := []string{"mkfs." + f.kind}, "-L"
 	switch {

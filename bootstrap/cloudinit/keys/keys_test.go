@@ -24,7 +24,8 @@ func input(t *testing.T, text string) (*Input, *tree.Reader) {
 		t.Fatal(err)
 	}
 	reader := new(tree.Reader)
-	return &Input{Config: reader.Read(root), Instance: &source.Instance{}, Distro: Distro{ID: "debian"}, Elsewhere: true}, reader
+	top := reader.Read(root)
+	return &Input{Config: top, Modules: Modules(top), Instance: &source.Instance{}, Distro: Distro{ID: "debian"}, Elsewhere: true}, reader
 }
 
 func TestNotedScriptActsAsThePlainOneAndNamesFailures(t *testing.T) {
@@ -146,6 +147,43 @@ func TestFileSystemsSpareData(t *testing.T) {
 		}
 		if err != nil || reader.Err() != nil || !strings.Contains(got, test.want) || (change != nil && (change.Do != nil) != (test.want == "make ext4")) {
 			t.Errorf("%s; %s: got %q, %v, %v", test.prepare, test.keys, got, err, reader.Err())
+		}
+	}
+}
+
+func TestWordsOfAFileSystemCommandStayWords(t *testing.T) {
+	image := filepath.Join(t.TempDir(), "image")
+	if err := os.WriteFile(image, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	in, _ := input(t, `fs_setup: [{device: `+image+`, label: "it's $HOME", cmd: [sh, -c, 'echo "$1" >"$0"', "%(device)s", "%(label)s"]}]`)
+	change, err := makeFileSystems(in)[0].Check(t.Context())
+	if err == nil {
+		err = change.Do(t.Context())
+	}
+	if got, _ := os.ReadFile(image); err != nil || string(got) != "it's $HOME\n" {
+		t.Errorf("%q, %v", got, err)
+	}
+}
+
+func TestFilesThatWaitForTheirOwner(t *testing.T) {
+	const files = "groups: [app]\nwrite_files: [{path: /a, append: true}, {path: /a, owner: 'root:app'}, {path: /a, append: true}, {path: /b}]\n"
+	for lists, want := range map[string]string{
+		"":                                   "write_files: append /a, write_files: write /b, users_groups: write /a, users_groups: append /a",
+		"cloud_init_modules: [write_files]":  "write_files: append /a, write_files: write /a, write_files: append /a, write_files: write /b",
+		"cloud_init_modules: [users_groups]": "",
+	} {
+		in, _ := input(t, files+lists)
+		var got []string
+		for _, module := range in.Modules {
+			for _, step := range module.Plan(in) {
+				if path, ok := strings.CutPrefix(step.ID(), "file "); ok {
+					got = append(got, module.Name+": "+strings.Fields(step.Shown[0])[0]+" "+path)
+				}
+			}
+		}
+		if strings.Join(got, ", ") != want {
+			t.Errorf("%s: got %q", lists, got)
 		}
 	}
 }

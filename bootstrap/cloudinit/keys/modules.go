@@ -82,7 +82,9 @@ const ownModule = "bootstrap"
 
 // Input is what the modules plan from.
 type Input struct {
-	Config   tree.Value
+	Config tree.Value
+	// Modules is those that run, in order.
+	Modules  []Module
 	Instance *source.Instance
 	Distro   Distro
 	// UserParts and VendorParts are the scripts, among others.
@@ -150,4 +152,12 @@ func listed(entry tree.Value) (Module, bool) {
 		module.Frequency = Frequency(words[1].Choice(string(PerInstance), string(PerBoot), string(PerMachine)))
 	}
 	return module, true
+}
+
+// runsBefore is false unless both modules run.
+func (in *Input) runsBefore(first, second string) bool {
+	place := func(name string) int {
+		return slices.IndexFunc(in.Modules, func(m Module) bool { return m.Name == name })
+	}
+	return place(first) >= 0 && place(first) < place(second)
 }

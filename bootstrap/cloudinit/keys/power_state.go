@@ -31,10 +31,8 @@ func powerState(in *Input) []Step {
 		if !condition.Bool(true) {
 			return nil
 		}
-	case tree.List:
-		test = tree.All(condition, tree.Value.Text)
 	default:
-		test = []string{"/bin/sh", "-c", condition.Text()}
+		test = commandLine(condition)
 	}
 	return []Step{{At: key.At(), Unsafe: true, Resource: bootstrap.Step(mode, "if its condition holds", func(ctx context.Context) error {
 		if len(test) > 0 {

@@ -45,7 +45,10 @@ func usersAndGroups(in *Input) (steps []Step) {
 			steps = append(steps, Step{At: g.at, Resource: membership(member, g.name)})
 		}
 	}
-	return append(steps, writeOwnedFiles(in)...)
+	if in.runsBefore("write_files", "users_groups") {
+		steps = append(steps, in.files(afterUsers)...)
+	}
+	return steps
 }
 
 // names takes a list, or one text with commas between the names.

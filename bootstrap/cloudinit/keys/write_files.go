@@ -3,13 +3,9 @@ package keys
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -24,7 +20,8 @@ type userFile struct {
 	path, user, group string
 	mode              uint32
 	content           []byte
-	appends, deferred bool
+	appends           bool
+	turn              turn
 	// source, if it has a URL, is tried first, and content then only if it was given.
 	source     web.Request
 	hasContent bool
@@ -35,22 +32,40 @@ func writeFiles(in *Input) (steps []Step) {
 	for _, file := range in.Instance.Files {
 		steps = append(steps, userFile{path: filepath.Join("/", file.Path), user: "0", group: "0", mode: 0o660, content: file.Content}.step(in))
 	}
-	awaited := in.awaitedOwners()
-	return append(steps, in.files(func(f userFile) bool { return !f.deferred && !awaited(f) })...)
+	return append(steps, in.files(atOnce)...)
 }
 
-// writeOwnedFiles comes right after the users. cloud-init fails on these files.
-func writeOwnedFiles(in *Input) []Step {
-	awaited := in.awaitedOwners()
-	return in.files(func(f userFile) bool { return !f.deferred && awaited(f) })
+func writeDeferredFiles(in *Input) []Step { return in.files(deferred) }
+
+// A turn is when a file is written.
+type turn int
+
+const (
+	atOnce turn = iota
+	// afterUsers is for a file whose owner this very configuration makes. cloud-init fails on those.
+	afterUsers
+	deferred
+)
+
+func (in *Input) files(now turn) (steps []Step) {
+	awaited, waiting := in.awaitedOwners(), map[string]bool{}
+	for _, file := range tree.All(in.Config.Get("write_files"), readUserFile) {
+		// Entries for one path keep their order, or an append would be overwritten.
+		if file.turn == atOnce && (awaited[file.user] || awaited[file.group] || waiting[file.path]) {
+			file.turn, waiting[file.path] = afterUsers, true
+		}
+		if file.turn == now {
+			steps = append(steps, file.step(in))
+		}
+	}
+	return steps
 }
 
-func writeDeferredFiles(in *Input) []Step {
-	return in.files(func(f userFile) bool { return f.deferred })
-}
-
-// awaitedOwners tells the files whose user or group this very configuration makes.
-func (in *Input) awaitedOwners() func(userFile) bool {
+// awaitedOwners is the users and groups that are made after the files' turn.
+func (in *Input) awaitedOwners() map[string]bool {
+	if !in.runsBefore("write_files", "users_groups") {
+		return nil
+	}
 	made := map[string]bool{}
 	for _, u := range in.users() {
 		for _, name := range append([]string{u.name, u.primaryGroup}, u.groups...) {
@@ -61,16 +76,7 @@ func (in *Input) awaitedOwners() func(userFile) bool {
 		made[g.name] = true
 	}
 	delete(made, "root")
-	return func(f userFile) bool { return made[f.user] || made[f.group] }
-}
-
-func (in *Input) files(due func(userFile) bool) (steps []Step) {
-	for _, file := range tree.All(in.Config.Get("write_files"), readUserFile) {
-		if due(file) {
-			steps = append(steps, file.step(in))
-		}
-	}
-	return steps
+	return made
 }
 
 func readUserFile(entry tree.Value) userFile {
@@ -78,7 +84,10 @@ func readUserFile(entry tree.Value) userFile {
 	user, group, _ := strings.Cut(entry.Get("owner").Word(), ":")
 	file := userFile{
 		path: filepath.Join("/", path.Line()), user: cmp.Or(user, "root"), group: cmp.Or(group, "root"), mode: permissions(entry.Get("permissions")),
-		appends: entry.Get("append").Bool(false), deferred: entry.Get("defer").Bool(false), hasContent: content.Given(), at: entry.At(),
+		appends: entry.Get("append").Bool(false), hasContent: content.Given(), at: entry.At(),
+	}
+	if entry.Get("defer").Bool(false) {
+		file.turn = deferred
 	}
 	if strings.HasSuffix(path.Line(), "/") {
 		path.Fail("names a folder; give the file's name")
@@ -125,18 +134,14 @@ func (f userFile) write(ctx context.Context, in *Input) error {
 			return err
 		}
 	}
-	if f.appends && !isIrreplaceable(f.path) {
-		old, err := os.ReadFile(f.path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		content = slices.Concat(old, content)
-	}
 	if _, _, err := host.LookupOwner(owner); err != nil {
 		return fmt.Errorf("%w; if a package makes the owner, add \"defer: true\"", err)
 	}
 	if err := makeOwnedFolder(filepath.Dir(f.path), 0o755, owner); err != nil {
 		return err
+	}
+	if f.appends {
+		return extend(ctx, f.path, content, fileMode(f.mode), owner)
 	}
 	return put(ctx, f.path, content, fileMode(f.mode), owner)
 }
