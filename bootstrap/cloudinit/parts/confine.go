@@ -25,15 +25,16 @@ const (
 	renderStack   = 16 << 20
 )
 
+// A renderRequest has its template as bytes, since JSON alters a string that is not UTF-8.
 type renderRequest struct {
-	Template  string         `json:"template"`
+	Template  []byte         `json:"template"`
 	Variables map[string]any `json:"variables"`
 }
 
 // Confined is a Splitter's Render. It runs this program with args, which must lead to ServeRender.
 func Confined(ctx context.Context, variables map[string]any, args ...string) func([]byte) (Rendered, error) {
 	return func(template []byte) (rendered Rendered, err error) {
-		request, err := json.Marshal(renderRequest{string(template), variables})
+		request, err := json.Marshal(renderRequest{template, variables})
 		if err != nil {
 			return rendered, err
 		}
@@ -56,12 +57,16 @@ func ServeRender(in io.Reader, out io.Writer) error {
 	if err := errors.Join(limit(unix.RLIMIT_CPU, renderSeconds), limit(unix.RLIMIT_DATA, renderMemory), json.NewDecoder(in).Decode(&request)); err != nil {
 		return err
 	}
-	variables, _ := forTemplates(request.Variables).(map[string]any)
-	rendered := renderJinja(request.Template, variables)
+	rendered := request.render()
 	if len(rendered.Text) > web.MaxSize {
 		return errors.New("the text is too long")
 	}
 	return json.NewEncoder(out).Encode(rendered)
+}
+
+func (r renderRequest) render() Rendered {
+	variables, _ := forTemplates(r.Variables).(map[string]any)
+	return renderJinja(string(r.Template), variables)
 }
 
 // forTemplates gives each key with a - or . a twin with _, and makes JSON's whole numbers print as such.

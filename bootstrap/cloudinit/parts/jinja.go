@@ -19,7 +19,7 @@ import (
 
 // Rendered is the outcome of a template.
 type Rendered struct {
-	Text string `json:"text"`
+	Text []byte `json:"text"`
 	// Missing is the variables that were printed and do not exist.
 	Missing []Remark `json:"missing"`
 	// Mistake, if set, is why there is no text.
@@ -49,7 +49,7 @@ func (s *Splitter) render(part Part) (Part, error) {
 	for _, variable := range rendered.Missing {
 		s.Warn(fmt.Sprintf("%s:%d: template: the variable %s is not known", part.Name, variable.Line, variable.Text))
 	}
-	part.Content = []byte(rendered.Text)
+	part.Content = rendered.Text
 	part.Type = cmp.Or(typeByPrefix(part.Content), plain)
 	return part, nil
 }
@@ -70,7 +70,7 @@ func renderJinja(source string, variables map[string]any) (rendered Rendered) {
 		template, err = exec.NewTemplate(name, settings, loader, environment)
 	}
 	if err == nil {
-		rendered.Text, err = template.ExecuteToString(exec.NewContext(variables))
+		rendered.Text, err = template.ExecuteToBytes(exec.NewContext(variables))
 	}
 	if err != nil {
 		rendered.Mistake = mistake(err)

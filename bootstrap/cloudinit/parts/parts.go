@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode"
 
 	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/cloudinit/web"
@@ -198,7 +199,7 @@ func safeName(name string) string {
 		switch {
 		case r == '/':
 			return '_'
-		case r >= 'a' && r <= 'z', r >= 'A' && r <= 'Z', r >= '0' && r <= '9', strings.ContainsRune("_-.()", r):
+		case unicode.IsLetter(r), unicode.IsDigit(r), strings.ContainsRune("_-.()", r):
 			return r
 		}
 		return -1

@@ -3,6 +3,8 @@ package parts
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"mime/multipart"
@@ -14,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
+	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/cloudinit/web"
 )
 
@@ -25,9 +28,16 @@ func packed(text string) string {
 	return out.String()
 }
 
+// byJSON is the way to and from the process that renders.
+func byJSON(from, to any) error {
+	text, err := json.Marshal(from)
+	return errors.Join(err, json.Unmarshal(text, to))
+}
+
 // split describes the outcome as text. Addresses lead into a map, and never onto a network.
 func split(text string) string {
 	var said strings.Builder
+	meta, _ := tree.Parse("", []byte("{local-hostname: h, n: 3, id: 1234567890123456789}"))
 	served := map[string]string{"/self": "#include\n/self", "/many": "#include\n" + strings.Repeat("/script\n", 600), "/script": "#!/bin/sh\n"}
 	all, err := Splitter{
 		Fetch: func(address string, once bool, before []Part) ([]byte, error) {
@@ -38,8 +48,10 @@ func split(text string) string {
 			return nil, fs.ErrNotExist
 		},
 		Render: func(template []byte) (Rendered, error) {
-			variables, _ := forTemplates(map[string]any{"ds": map[string]any{"meta-data": map[string]any{"local-hostname": "h", "n": 3.0}}}).(map[string]any)
-			return renderJinja(string(template), variables), nil
+			var request renderRequest
+			var rendered Rendered
+			err := byJSON(renderRequest{template, map[string]any{"ds": map[string]any{"meta-data": meta.Plain()}}}, &request)
+			return rendered, errors.Join(err, byJSON(request.render(), &rendered))
 		},
 		Warn: func(message string) { fmt.Fprintf(&said, "[warning %s]", message) },
 	}.Split("u", []byte(text))
@@ -75,15 +87,18 @@ func TestFormats(t *testing.T) {
 		"MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=x\n\n--y\nsecret": "error u: MIME part 1 is missing",
 		head + "\n#!/a\r\n--//\r\n\r\n#!/b\n--//--\r\n":                               `"#!/a"][x-shellscript part-002 "#!/b"]`,
 		"## template: jinja\r#!/a\r":                                                  `"#!/a\n"`,
-		"#include\n\n/gone":                                                           "error u:3: include: file does not exist",
-		"#include\nftp://a.invalid":                                                   "error u:2: include: expected an http",
+		"#cloud-config-archive\n- {filename: 安装.sh, content: '#!'}":                   `[x-shellscript 安装.sh`,
+		"#include\n\n/gone":         "error u:3: include: file does not exist",
+		"#include\nftp://a.invalid": "error u:2: include: expected an http",
 
 		"## template: jinja\n#!{{ ds.meta_data.local_hostname }} {{- ds['meta-data'].n -}} \n{% if no %}x{% endif %}\ny": `"#!h3y"`,
-		"## template: jinja\n#!é\n{{ ds.gone }}":             `[warning u:3: template: the variable gone is not known][x-shellscript part-001 "#!é\nCI_MISSING_JINJA_VAR/gone"]`,
-		"## template: jinja\n#!{% raw %}{{ a }}{% endraw %}": `"#!{{ a }}"`,
-		"## template: jinja\n#!secret\n{{ .Values }}":        "error u:3: template:",
-		"## template: jinja\n#!secret\n{{ 1 | nofilter }}":   "error u:3: template:",
-		"## template: jinja\n{% include '/etc/passwd' %}":    "error u:2: template:",
+		"## template: jinja\n#!é\n{{ ds.gone }}":                 `[warning u:3: template: the variable gone is not known][x-shellscript part-001 "#!é\nCI_MISSING_JINJA_VAR/gone"]`,
+		"## template: jinja\n#!{{ ds.meta_data.id }}":            `"#!1234567890123456789"`,
+		"## template: jinja\n#!caf\xe9 {{ ds.meta_data.n }}\xff": `"#!caf\xe9 3\xff"`,
+		"## template: jinja\n#!{% raw %}{{ a }}{% endraw %}":     `"#!{{ a }}"`,
+		"## template: jinja\n#!secret\n{{ .Values }}":            "error u:3: template:",
+		"## template: jinja\n#!secret\n{{ 1 | nofilter }}":       "error u:3: template:",
+		"## template: jinja\n{% include '/etc/passwd' %}":        "error u:2: template:",
 	} {
 		if got := split(text); !strings.Contains(got, want) || (want == "" && got != "") || (strings.HasPrefix(got, "error") && strings.Contains(got, "secret")) {
 			t.Errorf("%q\n got %s\nwant %s", text, got, want)
@@ -141,7 +156,7 @@ func FuzzSplit(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		all, _ := Splitter{
 			Fetch:  func(string, bool, []Part) ([]byte, error) { return text, nil },
-			Render: func(template []byte) (Rendered, error) { return Rendered{Text: string(template)}, nil },
+			Render: func(template []byte) (Rendered, error) { return Rendered{Text: template}, nil },
 			Warn:   func(string) {},
 		}.Split("u", text)
 		for _, part := range all {

@@ -83,7 +83,8 @@ func (n *Node) Plain() any {
 	case Bool:
 		return booleans[n.Text]
 	case Int:
-		if number, err := strconv.Atoi(n.Text); err == nil && strconv.Itoa(number) == n.Text {
+		// JSON would round a long ID, so that stays text.
+		if number, err := strconv.ParseInt(n.Text, 10, 54); err == nil && strconv.FormatInt(number, 10) == n.Text {
 			return number
 		}
 	case List:

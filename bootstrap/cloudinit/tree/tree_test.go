@@ -39,6 +39,15 @@ func TestYAML11(t *testing.T) {
 	}
 }
 
+func TestTheStrongerLayerWinsInEitherSpelling(t *testing.T) {
+	for strong, weak := range map[string]string{"disable-root: false": "disable_root: true", "disable_root: false": "disable-root: true"} {
+		var reader Reader
+		if reader.Read(Filling.Merge(parsed(t, strong), parsed(t, weak))).Get("disable_root").Bool(true) || len(reader.Unread()) > 0 {
+			t.Errorf("%s gives way to %s, or leaves %d keys unread", strong, weak, len(reader.Unread()))
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	bomb := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
 	for i := 1; i < 20; i++ {

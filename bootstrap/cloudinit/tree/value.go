@@ -147,19 +147,25 @@ func (v Value) isMap() bool {
 	return v.Kind() == Map
 }
 
-// Get is a map's value for the first of the names that it has. In a name, - and _ are the same.
+// Get is a map's value for the first of the names that it has. In a name, - and _ are the same. Of two
+// spellings the first counts, which after a merge is the stronger layer's.
 func (v Value) Get(names ...string) Value {
-	if v.isMap() {
-		for _, name := range names {
-			for _, spelling := range []string{name, strings.ReplaceAll(name, "_", "-"), strings.ReplaceAll(name, "-", "_")} {
-				if i := v.node.index(spelling); i >= 0 {
-					v.reader.asked[v.node][spelling] = true
-					return v.child(v.node.Fields[i])
-				}
+	missing := Field{Key: names[0], At: v.at}
+	if !v.isMap() {
+		return v.child(missing)
+	}
+	for _, name := range names {
+		spellings, found := []string{name, strings.ReplaceAll(name, "_", "-"), strings.ReplaceAll(name, "-", "_")}, missing
+		for _, field := range slices.Backward(v.node.Fields) {
+			if slices.Contains(spellings, field.Key) {
+				v.reader.asked[v.node][field.Key], found = true, field
 			}
 		}
+		if found.Value != nil {
+			return v.child(found)
+		}
 	}
-	return v.child(Field{Key: names[0], At: v.at})
+	return v.child(missing)
 }
 
 // Fields is all of a map's values, in order.
