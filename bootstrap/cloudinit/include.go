@@ -17,13 +17,10 @@ const includePatience = time.Minute
 func (b *boot) include(ctx context.Context, address string, once bool) ([]byte, error) {
 	path := fmt.Sprintf("%s/includes/%x", instanceDir(b.instance.ID), sha256.Sum256([]byte(address)))
 	kept, keptErr := os.ReadFile(path)
-	patience := includePatience
 	if keptErr == nil && once {
 		return kept, nil
-	} else if keptErr == nil {
-		patience = knownPatience
 	}
-	waiting, cancel := web.Within(ctx, patience)
+	waiting, cancel := patiently(ctx, includePatience, keptErr == nil)
 	defer cancel()
 	content, err := web.Do(waiting, web.Request{URL: address})
 	_, local := web.LocalPath(address)

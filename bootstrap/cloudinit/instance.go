@@ -52,19 +52,19 @@ func (s *system) read(ctx context.Context) (r reading) {
 	if err != nil {
 		return reading{err: err}
 	}
-	patience := s.machine.Settings.Patience
 	if found {
 		if r.known = &before.Instance; s.pinned || host.Exists(pinFile) {
 			return r
-		} else if before.UUID == s.machine.UUID() {
-			patience = min(patience, knownPatience)
 		}
 	}
-	ctx, cancel := web.Within(ctx, patience)
+	isSameMachine := found && before.UUID == s.machine.UUID()
+	finding, cancel := patiently(ctx, source.UsualPatience, isSameMachine)
 	defer cancel()
-	if r.source, found, r.err = source.Find(ctx, s.machine); !found {
+	if r.source, found, r.err = source.Find(finding, s.machine); !found {
 		return r
 	}
+	ctx, cancel = patiently(ctx, s.machine.Settings.Patience(r.source), isSameMachine)
+	defer cancel()
 	if r.fresh, r.err = r.source.Read(ctx, s.machine); r.err == nil {
 		r.err = r.settle()
 	}
@@ -72,6 +72,14 @@ func (s *system) read(ctx context.Context) (r reading) {
 		r.err = fmt.Errorf("datasource %s: %w", r.source.Name, r.err)
 	}
 	return r
+}
+
+// patiently bounds a wait, more tightly where a stored copy can stand in.
+func patiently(ctx context.Context, patience time.Duration, hasCopy bool) (context.Context, context.CancelFunc) {
+	if hasCopy {
+		patience = min(patience, knownPatience)
+	}
+	return web.Within(ctx, patience)
 }
 
 // settle checks the fresh instance's ID, and completes it from the known one.

@@ -131,11 +131,7 @@ func (b *boot) acknowledge(ctx context.Context, r reading) {
 	if r.source.Acknowledge == nil {
 		return
 	}
-	patience := b.machine.Settings.Patience
-	if r.known != nil && r.known.ID == r.instance().ID {
-		patience = min(patience, knownPatience)
-	}
-	ctx, cancel := web.Within(ctx, patience)
+	ctx, cancel := patiently(ctx, b.machine.Settings.Patience(r.source), r.known != nil && r.known.ID == r.instance().ID)
 	defer cancel()
 	if err := r.source.Acknowledge(ctx, b.machine, r.fresh, r.err); err != nil {
 		b.fail(fmt.Errorf("report to %s: %w", r.source.Name, err))

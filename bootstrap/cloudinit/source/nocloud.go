@@ -75,7 +75,13 @@ func readNoCloud(ctx context.Context, m *Machine) (*Instance, error) {
 		}
 	}
 	if given := m.Settings.Seed; given.Meta != nil {
-		s.meta, s.UserData, s.VendorData = tree.Filling.Merge(s.meta, given.Meta), []byte(given.UserData), [][]byte{[]byte(given.VendorData)}
+		s.meta = tree.Filling.Merge(s.meta, given.Meta)
+		if given.UserData != "" {
+			s.UserData = []byte(given.UserData)
+		}
+		if given.VendorData != "" {
+			s.VendorData = [][]byte{[]byte(given.VendorData)}
+		}
 	}
 	var reader tree.Reader
 	if from := cmp.Or(reader.Read(s.meta).Get("seedfrom").Line(), m.Settings.Seed.From); from != "" {

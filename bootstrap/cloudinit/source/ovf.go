@@ -13,6 +13,7 @@ import (
 
 	"bootstrap/bootstrap/cloudinit/disk"
 	"bootstrap/bootstrap/cloudinit/parts"
+	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/cloudinit/web"
 	"bootstrap/bootstrap/host"
 )
@@ -90,17 +91,30 @@ func readOVF(ctx context.Context, m *Machine) (*Instance, error) {
 	if instance.Origin = origin; origin == ovfGuestInfo {
 		instance.Cloud = "vsphere"
 	}
-	if from == "" {
-		return instance, nil
+	if from != "" {
+		err = instance.fillFromSeed(ctx, m, from)
 	}
+	instance.ID = cmp.Or(instance.ID, "iid-dsovf")
+	return instance, err
+}
+
+// fillFromSeed takes the seed's files, and of its meta-data what the environment leaves out.
+func (i *Instance) fillFromSeed(ctx context.Context, m *Machine, from string) error {
 	if _, local := web.LocalPath(from); !local && !m.Online {
-		return instance, ErrOffline
+		return ErrOffline
 	}
-	s := seed{Instance: *instance}
-	if err := s.load(ctx, origin, m.seedPattern(from)); err != nil {
-		return nil, fmt.Errorf("seedfrom: %w", err)
+	s := seed{Instance: *i}
+	if err := s.load(ctx, i.Origin, m.seedPattern(from)); err != nil {
+		return fmt.Errorf("seedfrom: %w", err)
 	}
-	return &s.Instance, nil
+	var reader tree.Reader
+	s.takeMeta(reader.Read(s.meta))
+	s.ID, s.Hostname = cmp.Or(i.ID, s.ID), cmp.Or(i.Hostname, s.Hostname)
+	if len(i.Keys) > 0 {
+		s.Keys = i.Keys
+	}
+	*i = s.Instance
+	return reader.Err()
 }
 
 func parseOVF(document []byte) (instance *Instance, seedFrom string, err error) {
@@ -117,7 +131,7 @@ func parseOVF(document []byte) (instance *Instance, seedFrom string, err error) 
 	for _, property := range environment.Properties {
 		given[property.Key] = property.Value
 	}
-	instance = &Instance{ID: cmp.Or(given["instance-id"], "iid-dsovf"), Hostname: cmp.Or(given["local-hostname"], given["hostname"])}
+	instance = &Instance{ID: given["instance-id"], Hostname: cmp.Or(given["local-hostname"], given["hostname"])}
 	instance.addKeys(given["public-keys"])
 	if instance.UserData, err = parts.Base64([]byte(given["user-data"])); err != nil {
 		instance.UserData = []byte(given["user-data"])

@@ -15,8 +15,8 @@ type Settings struct {
 	Sources []Source
 	// Chosen says that the list has one name, so that there is nothing to recognise.
 	Chosen bool
-	// Patience is how long a new instance waits for its metadata service.
-	Patience time.Duration
+	// maxWait is by the name of the source.
+	maxWait map[string]time.Duration
 
 	// Seed is NoCloud data that stands in the settings themselves.
 	Seed struct {
@@ -34,7 +34,7 @@ const linkLocalService = "http://169.254.169.254"
 
 // ReadSettings reads them from the system's cloud-config.
 func ReadSettings(config tree.Value) Settings {
-	s := Settings{Sources: all, Patience: 5 * time.Minute}
+	s := Settings{Sources: all, maxWait: map[string]time.Duration{}}
 	if list := config.Get("datasource_list"); list.Given() {
 		names := slices.DeleteFunc(tree.All(list, tree.Value.Word), func(name string) bool { return strings.EqualFold(name, "None") })
 		s.Sources, s.Chosen = nil, len(names) == 1
@@ -57,10 +57,18 @@ func ReadSettings(config tree.Value) Settings {
 	s.AzureWire = addresses(of(azure.Name).Get("wireserver_url"), "")[0]
 	for _, source := range all {
 		if seconds := of(source.Name).Get("max_wait").Int(-1, 86400); seconds > 0 {
-			s.Patience = time.Duration(seconds) * time.Second
+			s.maxWait[source.Name] = time.Duration(seconds) * time.Second
 		}
 	}
 	return s
+}
+
+// UsualPatience is the default of max_wait.
+const UsualPatience = 5 * time.Minute
+
+// Patience is how long a new instance waits for the source.
+func (s Settings) Patience(source Source) time.Duration {
+	return cmp.Or(s.maxWait[source.Name], UsualPatience)
 }
 
 func addresses(given tree.Value, defaults ...string) []string {

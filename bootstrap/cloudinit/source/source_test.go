@@ -163,6 +163,20 @@ func TestNoCloud(t *testing.T) {
 	expect(t, m, "|0123|from-kernel|/|[{ k1} { k2}]|remote|[]")
 }
 
+func TestMetaDataInTheSettingsLeavesTheSeedsUserData(t *testing.T) {
+	m := machine(t, texts{seeds + "nocloud/meta-data": "", seeds + "nocloud/user-data": "user", seeds + "nocloud/vendor-data": "vendor"}, new(service))
+	m.Settings.Seed.Meta, _ = tree.Parse("settings", []byte("instance-id: i"))
+	expect(t, m, "|i||/|[]|user|[vendor]")
+}
+
+func TestEachSourceHasItsOwnWait(t *testing.T) {
+	config, _ := tree.Parse("settings", []byte("datasource: {OpenStack: {max_wait: 600}, Ec2: {max_wait: 10}}"))
+	settings := ReadSettings(new(tree.Reader).Read(config))
+	if got := fmt.Sprint(settings.Patience(openStack), settings.Patience(ec2), settings.Patience(gce)); got != "10m0s 10s 5m0s" {
+		t.Error(got)
+	}
+}
+
 var openStackTree = texts{
 	"openstack/2017-02-22/meta_data.json": `{"uuid": "u", "hostname": "h.novalocal", "availability_zone": "z", "public_keys": {"a": "k1\n"},
 		"files": [{"path": "/etc/a", "content_path": "/content/0000"}]}`,
@@ -333,6 +347,11 @@ func TestVMware(t *testing.T) {
 	if !expect(t, m, "vsphere|abc|h|/|[{ k1} { k2}]||[]").Partial {
 		t.Error("user-data that was erased counts as none")
 	}
+	t.Setenv("VMX_GUESTINFO_METADATA", "redact: [userdata, vendordata]")
+	t.Setenv("VMX_GUESTINFO_USERDATA", b64("mended"))
+	if expect(t, m, "vsphere|abc||/|[]|mended|[]").Partial {
+		t.Error("user-data that was given anew gives way to the stored copy")
+	}
 }
 
 const ovfEnvironment = `<?xml version="1.0" encoding="UTF-8"?>
@@ -347,19 +366,25 @@ func TestOVF(t *testing.T) {
 	}
 }
 
+func TestOVFTakesWhatItLacksFromItsSeed(t *testing.T) {
+	mock := &service{answers: texts{"GET /meta-data": "{instance-id: i, local-hostname: weaker, public-keys: k2}", "GET /user-data": "remote"}}
+	environment := strings.Replace(ovfEnvironment, `"public-keys" oe:value="k1"`, `"seedfrom" oe:value="@URL@"`, 1)
+	expect(t, machine(t, texts{seeds + "ovf/ovf-env.xml": environment}, mock), "|i|h|/|[{ k2}]|remote|[]")
+}
+
 func FuzzDocuments(f *testing.F) {
 	for _, seed := range []string{ovfEnvironment, azureEnvironment, openStackTree["openstack/2017-02-22/meta_data.json"], `{"uuid": "u", "cloud-init": ["a"]}`,
 		"u:k google-ssh {\"expireOn\":\"x\"}", "45E12AEC-DCD1-B213-94ED-012345ABCDEF", "public-keys: [{a: [b]}]"} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if instance, _, err := parseOVF(text); err == nil && instance.ID == "" {
-			t.Fatal("an OVF instance has no ID")
-		}
 		if instance, err := readOpenStackTree("", nil, func(string, bool) ([]byte, error) { return text, nil }); err == nil && instance.ID == "" {
 			t.Fatal("an OpenStack instance has no ID")
 		}
 		instance := Instance{Keys: gceKeys(string(text), time.Time{})}
+		if fromOVF, _, err := parseOVF(text); err == nil {
+			instance.Keys = append(instance.Keys, fromOVF.Keys...)
+		}
 		if meta, err := tree.ParseMap("f", text); err == nil {
 			instance.takeMeta(new(tree.Reader).Read(meta))
 		}

@@ -100,9 +100,8 @@ func readVMware(ctx context.Context, m *Machine) (*Instance, error) {
 	instance.takeMeta(meta)
 	instance.ID = cmp.Or(instance.ID, m.UUID())
 	instance.Hostname = cmp.Or(instance.Hostname, meta.Get("hostname").Line())
-	for _, key := range tree.All(meta.Get("redact"), tree.Value.Word) {
-		instance.Partial = instance.Partial || len(values[key]) == 0
-	}
+	erased := tree.All(meta.Get("redact"), tree.Value.Word)
+	instance.Partial = len(erased) > 0 && !slices.ContainsFunc(erased, func(key string) bool { return len(values[key]) > 0 })
 	if network := meta.Get("network"); network.Kind() == tree.Map {
 		instance.Network, _, err = network.Node().Encode()
 	} else {
