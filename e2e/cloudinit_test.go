@@ -106,6 +106,13 @@ func TestCloudInitDoesBetter(t *testing.T) {
 		equal(t, h.sh(t, "cat /srv/began"), "began")
 	})
 
+	t.Run("host keys are new, and bear the new name", func(t *testing.T) {
+		before := h.sh(t, "cut -d' ' -f2 /etc/ssh/*.pub")
+		give(t, "#cloud-config\nhostname: renamed\nusers: [bob]\nssh_genkeytypes: [ecdsa, ed25519]")
+		equal(t, h.sh(t, run+"; for key in /etc/ssh/*_key; do ssh-keygen -y -f $key | cmp - $key.pub; done; cut -d' ' -f3 /etc/ssh/*.pub; find /run/cloud-init -name 'keys-*'"), "root@renamed\nroot@renamed")
+		lacks(t, h.sh(t, "cat /etc/ssh/*.pub"), before)
+	})
+
 	t.Run("old host keys stay until new ones exist", func(t *testing.T) {
 		before := h.sh(t, "cat /etc/ssh/ssh_host_*")
 		give(t, "#cloud-config\nssh_keys: {rsa_private: damaged}")

@@ -205,11 +205,12 @@ func openJournals(instance *source.Instance) (map[keys.Frequency]*journal, error
 }
 
 func (b *boot) runModules(ctx context.Context, stage keys.Stage) error {
-	for _, module := range b.plan.input.Modules {
-		if j := b.journals[module.Frequency]; module.Stage == stage && !j.finished(module.Name) {
-			if err := runModule(ctx, module.Name, module.Plan(&b.plan.input), j, b); err != nil {
-				return err
-			}
+	input := &b.plan.input
+	due := slices.DeleteFunc(slices.Clone(input.Modules), func(m keys.Module) bool { return m.Stage != stage || b.journals[m.Frequency].finished(m.Name) })
+	for i, module := range due {
+		defer input.Anticipate(ctx, due[i:])()
+		if err := runModule(ctx, module.Name, module.Plan(input), b.journals[module.Frequency], b); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -13,6 +13,8 @@ import (
 type command struct {
 	text string
 	at   tree.Origin
+	// quoted says that the text is quoted words alone, and so needs no check that it is whole.
+	quoted bool
 }
 
 func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
@@ -28,7 +30,7 @@ func readCommands(list tree.Value) (commands []command, shown []string) {
 		} else {
 			text = item.Text()
 		}
-		commands = append(commands, command{text, item.At()})
+		commands = append(commands, command{text, item.At(), item.Kind() == tree.List})
 		// The first word alone, and no value of a variable: the rest may be secret.
 		first, _, _ := strings.Cut(append(strings.Fields(text), "")[0], "=")
 		shown = append(shown, fmt.Sprintf("%s: %.60s …", item.At(), strings.Trim(first, "'")))
@@ -62,11 +64,12 @@ func shellScript(ctx context.Context, commands []command) string {
 	var began tree.Origin
 	script.WriteString(scriptHead)
 	for _, c := range commands {
-		if open.Len() == 0 {
+		isFirst := open.Len() == 0
+		if isFirst {
 			began = c.at
 		}
 		open.WriteString(c.text + "\n")
-		if _, err := host.Pipe(ctx, strings.NewReader("{ :\n"+open.String()+"}\n"), "/bin/sh", "-n"); err != nil {
+		if whole := (isFirst && c.quoted) || isWhole(ctx, open.String()); !whole {
 			continue
 		}
 		script.WriteString(open.String())
@@ -76,6 +79,11 @@ func shellScript(ctx context.Context, commands []command) string {
 		open.Reset()
 	}
 	return script.String() + open.String()
+}
+
+func isWhole(ctx context.Context, lines string) bool {
+	_, err := host.Pipe(ctx, strings.NewReader("{ :\n"+lines+"}\n"), "/bin/sh", "-n")
+	return err == nil
 }
 
 func isComment(text string) bool {

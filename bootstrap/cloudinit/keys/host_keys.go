@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,16 +22,19 @@ var keyTypes = []string{"rsa", "ecdsa", "ed25519"}
 
 func hostKeyName(keyType string) string { return "ssh_host_" + keyType + "_key" }
 
+// keyFiles is texts, by their name in /etc/ssh.
+type keyFiles map[string]string
+
 // A keyring is the host keys that the machine is to have.
 type keyring struct {
-	// given is the files that ssh_keys has, by name.
-	given      map[string]string
+	// given is what ssh_keys has.
+	given      keyFiles
 	generate   []string
 	deletesOld bool
 }
 
-func hostKeys(in *Input) (steps []Step) {
-	ring := keyring{given: map[string]string{}, generate: keyTypes, deletesOld: in.Config.Get("ssh_deletekeys").Bool(true)}
+func (in *Input) keyring() keyring {
+	ring := keyring{given: keyFiles{}, generate: keyTypes, deletesOld: in.Config.Get("ssh_deletekeys").Bool(true)}
 	in.Config.Get("ssh_quiet_keygen") // it always is
 	if types := in.Config.Get("ssh_genkeytypes"); types.Given() {
 		ring.generate = slices.DeleteFunc(tree.All(types, func(v tree.Value) string {
@@ -55,57 +59,87 @@ func hostKeys(in *Input) (steps []Step) {
 		if private := ring.given[name]; private != "" {
 			ring.given[name] = endLine(private) // or OpenSSH cannot read it
 		}
-		if ring.given[name+"-cert.pub"] != "" {
-			steps = append(steps, Step{At: given.At(), Resource: in.sshdOption("HostCertificate", "/etc/ssh/"+name+"-cert.pub", false)})
-		}
 	}
-	return append([]Step{{At: given.At(), Resource: ring.resource()}}, steps...)
+	return ring
 }
 
-func (k keyring) resource() bootstrap.Resource {
-	return bootstrap.Func("SSH host keys", func(context.Context) (*bootstrap.Change, error) {
-		if len(k.given) == 0 && host.FindProgram("ssh-keygen") == "" {
+func hostKeys(in *Input) []Step {
+	ring, at := in.keyring(), in.Config.Get("ssh_keys").At()
+	steps := []Step{{At: at, Resource: bootstrap.Func("SSH host keys", func(context.Context) (*bootstrap.Change, error) {
+		if len(ring.given) == 0 && host.FindProgram("ssh-keygen") == "" {
 			return nil, nil // there is no sshd, and its package makes keys of its own
 		}
-		return &bootstrap.Change{Summary: "install", Do: k.install}, nil
-	})
+		return &bootstrap.Change{Summary: "install", Do: func(ctx context.Context) error {
+			if in.earlyKeys != nil {
+				return ring.install(ctx, in.earlyKeys)
+			}
+			return ring.install(ctx, func() (keyFiles, error) { return ring.files(ctx) })
+		}}, nil
+	})}}
+	for _, keyType := range keyTypes {
+		if name := hostKeyName(keyType) + "-cert.pub"; ring.given[name] != "" {
+			steps = append(steps, Step{At: at, Resource: in.sshdOption("HostCertificate", "/etc/ssh/"+name, false)})
+		}
+	}
+	return steps
+}
+
+// Anticipate is given the modules that are yet to run, and begins what need not wait for the first of them:
+// host keys are made while useradd runs. No sooner, since a key's comment has the host's new name.
+func (in *Input) Anticipate(ctx context.Context, due []Module) (wait func()) {
+	var work sync.WaitGroup
+	if len(due) > 1 && due[0].Name == "users_groups" && due[1].Name == "ssh" {
+		if ring := in.keyring(); ring.deletesOld { // or the keys depend on which files there are by then
+			in.earlyKeys = sync.OnceValues(func() (keyFiles, error) { return ring.files(ctx) })
+			work.Go(func() { _, _ = in.earlyKeys() }) // their step gets the error
+		}
+	}
+	return work.Wait
 }
 
 // install has every new key at hand before it touches an old one.
-func (k keyring) install(ctx context.Context) error {
-	scratch, err := os.MkdirTemp(RunDir, "keys-")
+func (k keyring) install(ctx context.Context, makeFiles func() (keyFiles, error)) error {
+	fresh, err := makeFiles()
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(scratch)
-	if err := k.prepare(ctx, scratch); err != nil {
-		return err
-	}
-	old, _ := filepath.Glob(hostKeyPattern)
-	fresh, err := os.ReadDir(scratch)
-	if err != nil {
-		return err
-	}
-	for _, entry := range fresh {
-		path, mode := "/etc/ssh/"+entry.Name(), os.FileMode(0o600)
-		if strings.HasSuffix(path, ".pub") {
+	var work errgroup.Group
+	for name, text := range fresh {
+		mode := os.FileMode(0o600)
+		if strings.HasSuffix(name, ".pub") {
 			mode = 0o644
 		}
-		content, err := os.ReadFile(filepath.Join(scratch, entry.Name()))
-		if err == nil {
-			err = put(ctx, path, content, mode, "")
-		}
-		if err != nil {
-			return err
-		}
-		old = slices.DeleteFunc(old, func(p string) bool { return p == path })
+		work.Go(func() error { return put(ctx, "/etc/ssh/"+name, []byte(text), mode, "") })
 	}
-	for _, path := range old {
-		if k.deletesOld {
+	if err := work.Wait(); err != nil || !k.deletesOld {
+		return err
+	}
+	present, _ := filepath.Glob(hostKeyPattern)
+	for _, path := range present {
+		if _, isFresh := fresh[filepath.Base(path)]; !isFresh {
 			err = errors.Join(err, os.Remove(path))
 		}
 	}
 	return err
+}
+
+// files makes the keys that were not given, and changes nothing on the machine.
+func (k keyring) files(ctx context.Context) (keyFiles, error) {
+	scratch, err := os.MkdirTemp(RunDir, "keys-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(scratch)
+	if err := k.prepare(ctx, scratch); err != nil {
+		return nil, err
+	}
+	files := keyFiles{}
+	entries, err := os.ReadDir(scratch)
+	for _, entry := range entries {
+		content, readErr := os.ReadFile(filepath.Join(scratch, entry.Name()))
+		files[entry.Name()], err = string(content), errors.Join(err, readErr)
+	}
+	return files, err
 }
 
 func (k keyring) prepare(ctx context.Context, dir string) error {

@@ -36,6 +36,7 @@ func TestNotedScriptActsAsThePlainOneAndNamesFailures(t *testing.T) {
 	snippets := []snippet{
 		{[]string{"echo $?"}, false}, {[]string{"false"}, true}, {[]string{"false && true"}, true}, {[]string{"# remark"}, false},
 		{[]string{"if true; then", "echo in", "fi"}, false}, {[]string{"cat <<END", "}", "END"}, false}, {[]string{`echo a \`, "b"}, false},
+		{[]string{"'false'"}, true}, {[]string{"if true; then", "'echo' 'in'", "fi"}, false},
 		{[]string{"echo 'a", "b' |", "grep c"}, true}, {[]string{"f() {", "return 3", "}"}, false}, {[]string{"set -- x; echo $1 # remark"}, false},
 	}
 	notes := filepath.Join(t.TempDir(), "notes")
@@ -54,7 +55,7 @@ func TestNotedScriptActsAsThePlainOneAndNamesFailures(t *testing.T) {
 				want = append(want, fmt.Sprintf("the command at f:%d exited with 1", len(commands)+1))
 			}
 			for _, line := range s.lines {
-				commands, plain = append(commands, command{line, tree.Origin{File: "f", Line: len(commands) + 1}}), plain+line+"\n"
+				commands, plain = append(commands, command{line, tree.Origin{File: "f", Line: len(commands) + 1}, line[0] == '\''}), plain+line+"\n"
 			}
 		}
 		script := shellScript(t.Context(), commands)

@@ -97,6 +97,9 @@ type Input struct {
 	Say    io.Writer
 	// SetUp is a run of bootstrap's phases.
 	SetUp func(context.Context) error
+
+	// earlyKeys is set by Anticipate, and waits for the new host keys.
+	earlyKeys func() (keyFiles, error)
 }
 
 // Modules lists them in order. The lists of cloud.cfg replace a stage's, and may change frequencies.
