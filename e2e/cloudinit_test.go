@@ -90,6 +90,11 @@ func TestCloudInitDoesBetter(t *testing.T) {
 			"alice 2755\nlater\nran\nalso")
 	})
 
+	t.Run("a file that is a mount point keeps its text when appended to, and gets its mode", func(t *testing.T) {
+		give(t, "#cloud-config\nwrite_files:\n  - {path: /srv/log, content: new, append: true}\n  - {path: /srv/key, content: k, permissions: '0600', owner: daemon}")
+		equal(t, h.sh(t, `cd /srv; for file in log key; do echo old >$file; mount --bind $file $file; done; `+run+`; cat log key; stat -c ' %a %U' key`), "old\nnewk 600 daemon")
+	})
+
 	t.Run("a script that a power cut ends is reported, and not run again", func(t *testing.T) {
 		give(t, "#!/bin/sh\necho began >>/srv/began; sleep 1000")
 		wait := h.start(run)
@@ -99,6 +104,13 @@ func TestCloudInitDoesBetter(t *testing.T) {
 		wait()
 		h.try(status).exits(t, 1, "script part-001: was cut short")
 		equal(t, h.sh(t, "cat /srv/began"), "began")
+	})
+
+	t.Run("host keys are new, and bear the new name", func(t *testing.T) {
+		before := h.sh(t, "cut -d' ' -f2 /etc/ssh/*.pub")
+		give(t, "#cloud-config\nhostname: renamed\nusers: [bob]\nssh_genkeytypes: [ecdsa, ed25519]")
+		equal(t, h.sh(t, run+"; for key in /etc/ssh/*_key; do ssh-keygen -y -f $key | cmp - $key.pub; done; cut -d' ' -f3 /etc/ssh/*.pub; find /run/cloud-init -name 'keys-*'"), "root@renamed\nroot@renamed")
+		lacks(t, h.sh(t, "cat /etc/ssh/*.pub"), before)
 	})
 
 	t.Run("old host keys stay until new ones exist", func(t *testing.T) {

@@ -93,7 +93,7 @@ func preview(ctx context.Context, call cli.Call, p planner, name string, journal
 		}
 	}
 	listSteps(call.Stdout, keys.Module{Name: "boothooks", Frequency: keys.PerBoot}, hooks, nil)
-	for _, module := range valid.modules {
+	for _, module := range valid.input.Modules {
 		if j := journals[module.Frequency]; !j.finished(module.Name) {
 			listSteps(call.Stdout, module, module.Plan(&valid.input), j)
 		}
@@ -108,7 +108,7 @@ func listSteps(out io.Writer, module keys.Module, steps []keys.Step, j *journal)
 	}
 	for _, step := range steps {
 		place := ""
-		if step.At.File != "" && step.At.File != defaultsName {
+		if hasPlace(step) {
 			place = step.At.String() + ": "
 		}
 		fmt.Fprintf(out, "  %s%s\n", place, step.ID())

@@ -13,6 +13,8 @@ import (
 type command struct {
 	text string
 	at   tree.Origin
+	// quoted says that the text is quoted words alone, and so needs no check that it is whole.
+	quoted bool
 }
 
 func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
@@ -28,12 +30,22 @@ func readCommands(list tree.Value) (commands []command, shown []string) {
 		} else {
 			text = item.Text()
 		}
-		commands = append(commands, command{text, item.At()})
+		commands = append(commands, command{text, item.At(), item.Kind() == tree.List})
 		// The first word alone, and no value of a variable: the rest may be secret.
 		first, _, _ := strings.Cut(append(strings.Fields(text), "")[0], "=")
 		shown = append(shown, fmt.Sprintf("%s: %.60s …", item.At(), strings.Trim(first, "'")))
 	}
 	return commands, shown
+}
+
+// commandLine takes a program's words as a list, or text for the shell.
+func commandLine(given tree.Value) []string {
+	if given.Kind() == tree.List {
+		return tree.All(given, tree.Value.Text)
+	} else if given.Text() == "" {
+		return nil
+	}
+	return []string{"/bin/sh", "-c", given.Text()}
 }
 
 // statusVariable names the file in which a script of commands notes how each of them ended.
@@ -52,11 +64,12 @@ func shellScript(ctx context.Context, commands []command) string {
 	var began tree.Origin
 	script.WriteString(scriptHead)
 	for _, c := range commands {
-		if open.Len() == 0 {
+		isFirst := open.Len() == 0
+		if isFirst {
 			began = c.at
 		}
 		open.WriteString(c.text + "\n")
-		if _, err := host.Pipe(ctx, strings.NewReader("{ :\n"+open.String()+"}\n"), "/bin/sh", "-n"); err != nil {
+		if whole := (isFirst && c.quoted) || isWhole(ctx, open.String()); !whole {
 			continue
 		}
 		script.WriteString(open.String())
@@ -66,6 +79,11 @@ func shellScript(ctx context.Context, commands []command) string {
 		open.Reset()
 	}
 	return script.String() + open.String()
+}
+
+func isWhole(ctx context.Context, lines string) bool {
+	_, err := host.Pipe(ctx, strings.NewReader("{ :\n"+lines+"}\n"), "/bin/sh", "-n")
+	return err == nil
 }
 
 func isComment(text string) bool {

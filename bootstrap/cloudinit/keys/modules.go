@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cloudinit/parts"
 	"bootstrap/bootstrap/cloudinit/source"
 	"bootstrap/bootstrap/cloudinit/tree"
@@ -81,19 +80,11 @@ var modules = []Module{
 
 const ownModule = "bootstrap"
 
-// A Step is one thing that a module does. One that fails does not keep the next from running.
-type Step struct {
-	bootstrap.Resource
-	At tree.Origin
-	// Unsafe says that doing it twice could do harm. It is not repeated after a failure or a crash.
-	Unsafe bool
-	// Shown is further lines for a dry run.
-	Shown []string
-}
-
 // Input is what the modules plan from.
 type Input struct {
-	Config   tree.Value
+	Config tree.Value
+	// Modules is those that run, in order.
+	Modules  []Module
 	Instance *source.Instance
 	Distro   Distro
 	// UserParts and VendorParts are the scripts, among others.
@@ -106,6 +97,9 @@ type Input struct {
 	Say    io.Writer
 	// SetUp is a run of bootstrap's phases.
 	SetUp func(context.Context) error
+
+	// earlyKeys is set by Anticipate, and waits for the new host keys.
+	earlyKeys func() (keyFiles, error)
 }
 
 // Modules lists them in order. The lists of cloud.cfg replace a stage's, and may change frequencies.
@@ -163,17 +157,10 @@ func listed(entry tree.Value) (Module, bool) {
 	return module, true
 }
 
-// action is a step that is always due.
-func action(id, summary string, do func(context.Context) error) bootstrap.Resource {
-	return bootstrap.Func(id, func(context.Context) (*bootstrap.Change, error) {
-		return &bootstrap.Change{Summary: summary, Do: do}, nil
-	})
-}
-
-// leave is the change of a step that is not carried out. The reason becomes a warning.
-func leave(reason string) *bootstrap.Change { return &bootstrap.Change{Summary: reason} }
-
-// named gives a sequence a name.
-func named(id string, members ...bootstrap.Resource) bootstrap.Resource {
-	return bootstrap.Later(id, func(context.Context) ([]bootstrap.Resource, error) { return members, nil })
+// runsBefore is false unless both modules run.
+func (in *Input) runsBefore(first, second string) bool {
+	place := func(name string) int {
+		return slices.IndexFunc(in.Modules, func(m Module) bool { return m.Name == name })
+	}
+	return place(first) >= 0 && place(first) < place(second)
 }

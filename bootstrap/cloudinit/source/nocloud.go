@@ -9,7 +9,6 @@ import (
 
 	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/cloudinit/web"
-	"bootstrap/bootstrap/host"
 )
 
 var noCloud = Source{Name: "NoCloud", Detect: detectNoCloud, Read: readNoCloud}
@@ -76,7 +75,13 @@ func readNoCloud(ctx context.Context, m *Machine) (*Instance, error) {
 		}
 	}
 	if given := m.Settings.Seed; given.Meta != nil {
-		s.meta, s.UserData, s.VendorData = tree.Filling.Merge(s.meta, given.Meta), []byte(given.UserData), [][]byte{[]byte(given.VendorData)}
+		s.meta = tree.Filling.Merge(s.meta, given.Meta)
+		if given.UserData != "" {
+			s.UserData = []byte(given.UserData)
+		}
+		if given.VendorData != "" {
+			s.VendorData = [][]byte{[]byte(given.VendorData)}
+		}
 	}
 	var reader tree.Reader
 	if from := cmp.Or(reader.Read(s.meta).Get("seedfrom").Line(), m.Settings.Seed.From); from != "" {
@@ -119,9 +124,6 @@ func (s *seed) load(ctx context.Context, origin, pattern string) error {
 		return web.Do(ctx, web.Request{URL: strings.Replace(pattern, "%s", name, 1)})
 	}
 	text, err := get("meta-data")
-	if err == nil {
-		text, err = host.DecodeText(text)
-	}
 	if err != nil {
 		return err
 	}
