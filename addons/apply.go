@@ -34,7 +34,7 @@ func (m *manager) keepApplied(ctx context.Context, t *task, othersFirst bool) {
 		t.outcome = standing
 		return
 	}
-	if !t.tried && (othersFirst || m.awaitsFoundation(t)) {
+	if !m.claim(t) || (!t.tried && (othersFirst || m.awaitsFoundation(t))) {
 		t.outcome = queued
 		return
 	}
@@ -66,7 +66,7 @@ func (m *manager) standing(t *task) (outcome, bool) {
 	foreign := exists && live.owner != m.record.owner && m.record.owner != serviceOwner
 	switch {
 	case exists && t.want.ensureExists:
-		m.remember(t, k, live)
+		m.remember(t, live)
 		return outcome{state: Applied}, true
 	case foreign && live.owner == serviceOwner:
 		return outcome{Failed, "it belongs to the kube-addons service; change it in the service's folder"}, true
@@ -75,7 +75,7 @@ func (m *manager) standing(t *task) (outcome, bool) {
 	case exists && live.deleting && !m.Once:
 		return failure(errBeingDeleted), true
 	case exists && !live.deleting && live.owner == m.record.owner && live.digest == t.want.digest && e.Digest == live.digest && e.Fields == live.fields:
-		m.remember(t, k, live)
+		m.remember(t, live)
 		return outcome{state: Applied}, true
 	case !exists && t.key.GroupKind == jobKind && e.RanFor == t.want.file.digest && !t.cutShort:
 		if t.state == Applied && !m.due(t.written.Add(echoTime)) {
@@ -89,10 +89,9 @@ func (m *manager) standing(t *task) (outcome, bool) {
 var errBeingDeleted = bootstrap.NotYetf("it is being deleted, and is created again when that is over")
 
 // remember records that live is what t's definition came to.
-func (m *manager) remember(t *task, k *kind, live liveObject) {
+func (m *manager) remember(t *task, live liveObject) {
 	t.inSync, t.pauses, t.goneSince = true, nil, time.Time{}
-	e := entry{Key: t.key, Version: k.resource.Version, Resource: k.resource.Resource, BuiltIn: t.want.file.builtIn, Keep: t.want.ensureExists}
-	e.Masters = m.record.entries[t.key].Masters.with(m.Master)
+	e := m.entryFor(t)
 	if !e.Keep {
 		e.Fields, e.Digest = live.fields, live.digest
 	}
@@ -130,8 +129,7 @@ func (m *manager) apply(ctx context.Context, t *task) {
 				return
 			}
 			repaired := t.inSync
-			m.remember(t, k, live)
-			m.stale = m.stale || m.tasks[t.key] != t // it left the folder meanwhile
+			m.remember(t, live)
 			if t.outcome, t.notBefore = (outcome{state: Applied}), time.Now().Add(recheckEvery); written {
 				m.applied(t, repaired)
 			}

@@ -115,7 +115,7 @@ func (m *manager) replan(ctx context.Context) {
 		m.noteAbsence(t, doubt, empty)
 	}
 	for _, t := range earlier {
-		if t.want == nil && t.cancel != nil { // an apply is left to end, so that it gets recorded
+		if t.cancel != nil {
 			t.cancel()
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -29,7 +30,7 @@ const (
 	saveEvery    = time.Second
 )
 
-// An entry says that the manager applied an object.
+// An entry says that the manager applied an object, or is about to.
 type entry struct {
 	Key      objectKey
 	Version  string
@@ -77,15 +78,18 @@ type record struct {
 	// the record and pruning to the service, which alone knows the built-in addons.
 	guest   bool
 	entries map[objectKey]entry
+	// claims are the entries that must be saved before their objects are applied.
+	claims map[objectKey]entry
 
 	unsaved, saving bool
 	saveAfter       time.Time
 	saveErr         error
+	refused         bool // saveErr is the server's answer
 }
 
 // loadRecord decides who this manager is, and reads its record.
 func (c *cluster) loadRecord(ctx context.Context, from origin, service bool) (*record, error) {
-	r := &record{owner: serviceOwner, origin: from, entries: map[objectKey]entry{}}
+	r := &record{owner: serviceOwner, origin: from, entries: map[objectKey]entry{}, claims: map[objectKey]entry{}}
 	stored, err := c.readRecord(ctx, serviceOwner)
 	switch {
 	case err != nil:
@@ -137,10 +141,16 @@ func (c *cluster) writeRecord(ctx context.Context, owner string, stored storedRe
 		return err
 	}
 	request := c.rest.Patch(types.ApplyPatchType).AbsPath(recordsPath, secret.Name).Param("fieldManager", fieldManager).Param("force", "true")
-	if _, err := send[kube.Type](ctx, request.Body(body)); err != nil {
-		return fmt.Errorf("save the record of applied objects: %w", explain(objectKey{GroupKind: secretKind}, err))
+	_, err = send[kube.Type](ctx, request.Body(body))
+	return err
+}
+
+// noteSave takes in what writeRecord returned.
+func (r *record) noteSave(err error) {
+	r.saveErr, r.refused = nil, errors.As(err, new(apierrors.APIStatus))
+	if err != nil {
+		r.saveErr = fmt.Errorf("save the record of applied objects: %w", explain(objectKey{GroupKind: secretKind}, err))
 	}
-	return nil
 }
 
 func (r *record) set(e entry) {
@@ -158,26 +168,55 @@ func (r *record) stored() storedRecord {
 	return storedRecord{recordFormat, r.origin, slices.Collect(maps.Values(r.entries))}
 }
 
+// entryFor is t's entry, with all that pruning goes by brought up to date.
+func (m *manager) entryFor(t *task) entry {
+	e, resource := m.record.entries[t.key], m.kinds[t.want.gvk()].resource
+	e.Key, e.Version, e.Resource = t.key, resource.Version, resource.Resource
+	e.BuiltIn, e.Keep, e.Masters = t.want.file.builtIn, t.want.ensureExists, e.Masters.with(m.Master)
+	return e
+}
+
+// claim records t's object ahead of its apply, so that it can be pruned even if the manager is killed just
+// after. It reports whether the apply may begin. A server that refuses the record holds nothing up: the
+// cure, such as the backend of a webhook for Secrets, may be among the objects.
+func (m *manager) claim(t *task) bool {
+	r := m.record
+	if r.guest || m.DryRun {
+		return true
+	}
+	if e := m.entryFor(t); e != r.entries[t.key] {
+		r.set(e)
+		r.claims[t.key] = e
+	}
+	_, unsaved := r.claims[t.key]
+	return !unsaved || r.refused
+}
+
 // mustSave reports whether the cluster's copy of the record is behind.
 func (m *manager) mustSave() bool {
 	return m.record != nil && !m.record.guest && !m.DryRun && (m.record.unsaved || m.record.saving)
 }
 
-// saveRecord writes the record beside the applies, never before them: a cluster that refuses it for a
-// while must not hold them up. An entry that a crash loses is made again by the next apply.
+// saveRecord writes claims at once, and the results of applies now and then.
 func (m *manager) saveRecord(ctx context.Context) {
 	r := m.record
-	if !m.mustSave() || r.saving || ((m.running > 0 || r.saveErr != nil) && !m.due(r.saveAfter)) {
+	atOnce := r.saveErr == nil && (len(r.claims) > 0 || m.running == 0)
+	if !m.mustSave() || r.saving || (!atOnce && !m.due(r.saveAfter)) {
 		return
 	}
 	r.saving, r.unsaved = true, false
-	stored := r.stored()
+	stored, claims := r.stored(), maps.Clone(r.claims)
 	m.background.Go(func() {
 		err := m.cluster.writeRecord(ctx, r.owner, stored)
 		m.post(ctx, func() {
+			r.noteSave(err)
 			// A large record is saved less often, so that the cost of saving stays in step with that of applying.
-			r.saving, r.saveErr, r.saveAfter = false, err, time.Now().Add(saveEvery*time.Duration(1+len(stored.Entries)/1000))
-			r.unsaved = r.unsaved || err != nil
+			r.saving, r.saveAfter = false, time.Now().Add(saveEvery*time.Duration(1+len(stored.Entries)/1000))
+			if err != nil {
+				r.unsaved = true
+				return
+			}
+			maps.DeleteFunc(r.claims, func(key objectKey, e entry) bool { return claims[key] == e })
 		})
 	})
 }

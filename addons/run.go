@@ -185,7 +185,7 @@ func (m *manager) work(ctx context.Context) {
 	if m.mustSave() && !m.TakeTurns { // else the record may be another master's by now
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveTimeout)
 		defer cancel()
-		m.record.saveErr = m.cluster.writeRecord(ctx, m.record.owner, m.record.stored())
+		m.record.noteSave(m.cluster.writeRecord(ctx, m.record.owner, m.record.stored()))
 	}
 	m.cluster.http.CloseIdleConnections()
 }
