@@ -90,7 +90,7 @@ var errBeingDeleted = bootstrap.NotYetf("it is being deleted, and is created aga
 
 // remember records that live is what t's definition came to.
 func (m *manager) remember(t *task, live liveObject) {
-	t.inSync, t.pauses, t.goneSince = true, nil, time.Time{}
+	t.inSync, t.failingSince, t.goneSince = true, time.Time{}, time.Time{}
 	e := m.entryFor(t)
 	if !e.Keep {
 		e.Fields, e.Digest = live.fields, live.digest

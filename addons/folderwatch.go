@@ -99,11 +99,12 @@ func (w *folderWatch) isBeingWritten(path string, info fs.FileInfo) bool {
 
 // wait returns when it is time for the next reading, and ends the watch.
 func (w *folderWatch) wait(ctx context.Context, asked <-chan struct{}) {
-	if w.notify == nil {
-		sleep(ctx, pollEvery)
-		return
+	var events <-chan fsnotify.Event
+	var lost <-chan error
+	if w.notify != nil {
+		defer w.notify.Close()
+		events, lost = w.notify.Events, w.notify.Errors
 	}
-	defer w.notify.Close()
 	timer := time.NewTimer(rereadEvery)
 	defer timer.Stop()
 	if w.poll {
@@ -116,8 +117,8 @@ func (w *folderWatch) wait(ctx context.Context, asked <-chan struct{}) {
 		case <-timer.C:
 			return
 		case <-asked:
-		case <-w.notify.Errors: // events were lost
-		case event := <-w.notify.Events:
+		case <-lost:
+		case event := <-events:
 			if !w.names[event.Name] && !w.folders[filepath.Dir(event.Name)] {
 				continue
 			}

@@ -113,39 +113,41 @@ func (m *manager) follow(ctx context.Context, gvk schema.GroupVersionKind, k *ki
 	ctx, k.stop = context.WithCancel(ctx)
 	k.retry, m.progressed = false, time.Now()
 	m.background.Go(func() {
-		for pauses := newBackoff(); ctx.Err() == nil; sleep(ctx, pauses.NextBackOff()) {
-			resource, version, err := m.refresh(ctx, gvk, k)
-			if err != nil {
-				m.post(ctx, func() { k.err = err })
-				continue
-			}
-			if m.Once {
-				return
-			}
-			began := time.Now()
-			m.watch(ctx, resource, version, k)
-			if time.Since(began) > longestPause {
-				pauses.Reset()
-			}
+		// A fresh Retry after a watch that lasted, so that the next outage starts with short pauses again.
+		for again := true; again; again = !m.Once && ctx.Err() == nil {
+			_ = bootstrap.Retry(ctx, func(ctx context.Context) error { return m.listAndWatch(ctx, gvk, k) })
 		}
 	})
 }
 
-func (m *manager) refresh(ctx context.Context, gvk schema.GroupVersionKind, k *kind) (resource schema.GroupVersionResource, version string, err error) {
+// listAndWatch returns NotYet if the list fails or the watch soon ends.
+func (m *manager) listAndWatch(ctx context.Context, gvk schema.GroupVersionKind, k *kind) error {
+	failed := func(err error) error {
+		m.post(ctx, func() { k.err = err })
+		return bootstrap.NotYet(err) // even a kind that this Kubernetes lacks can come with an upgrade
+	}
 	found, err := m.cluster.discover(ctx, gvk)
 	if err != nil {
-		return resource, "", err
+		return failed(err)
 	}
-	resource = gvk.GroupVersion().WithResource(found.Name)
+	resource := gvk.GroupVersion().WithResource(found.Name)
 	live, version, err := m.cluster.listManaged(ctx, resource)
 	if err != nil {
-		return resource, "", err
+		return failed(err)
 	}
 	m.post(ctx, func() {
 		k.resource, k.namespaced, k.live, k.err = resource, found.Namespaced, live, nil
 		m.stale = true
 	})
-	return resource, version, nil
+	if m.Once {
+		return nil
+	}
+	began := time.Now()
+	m.watch(ctx, resource, version, k)
+	if time.Since(began) < longestPause {
+		return bootstrap.NotYetf("the watch of %s has ended", resource.GroupResource())
+	}
+	return nil
 }
 
 // watch passes on changes until the stream ends. Whatever ends it, the next list mends or reports.

@@ -6,11 +6,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/host"
+)
+
+// The pause between attempts at one object.
+const (
+	shortestPause = 30 * time.Millisecond
+	longestPause  = 10 * time.Second
 )
 
 // A manager brings the cluster in line with the folder. One goroutine, in run, owns all of its state:
@@ -25,7 +30,7 @@ type manager struct {
 	builtIn    []*file
 	background sync.WaitGroup
 	news       chan func()
-	reread     chan struct{} // asks for a reading now
+	reread     bootstrap.Signal // asks for a reading now
 
 	folder    *reading // nil until it is read
 	record    *record  // nil until it is loaded
@@ -49,14 +54,15 @@ type task struct {
 	conflicted bool    // files define it differently
 	outcome
 
-	cancel    context.CancelFunc // of the request under way
-	tried     bool               // an attempt at this definition has ended
-	hopeless  bool               // the server refused this definition for good
-	inSync    bool               // this definition has been seen in the cluster
-	cutShort  bool               // it is a Job, and was deleted before its end
-	pauses    *backoff.ExponentialBackOff
-	notBefore time.Time
-	written   time.Time // when it was last applied
+	cancel   context.CancelFunc // of the request under way
+	tried    bool               // an attempt at this definition has ended
+	hopeless bool               // the server refused this definition for good
+	inSync   bool               // this definition has been seen in the cluster
+	cutShort bool               // it is a Job, and was deleted before its end
+
+	failingSince time.Time // zero unless the last attempt failed
+	notBefore    time.Time
+	written      time.Time // when it was last applied
 
 	hold      string    // why its absence from the folder cannot be trusted
 	goneSince time.Time // since when every reading has been complete and without it
@@ -191,7 +197,7 @@ func (m *manager) attempt(ctx context.Context, t *task, request func(context.Con
 	if !t.tried {
 		m.progressed = m.now
 	}
-	lane := lane{t.key.GroupKind, t.key.Namespace, t.pauses != nil}
+	lane := lane{t.key.GroupKind, t.key.Namespace, !t.failingSince.IsZero()}
 	m.background.Go(func() {
 		var takeIn func()
 		m.pool.do(requestCtx, lane, func(ctx context.Context) { takeIn = request(ctx) })
@@ -209,13 +215,15 @@ func (m *manager) attempt(ctx context.Context, t *task, request func(context.Con
 	})
 }
 
-// fail notes a failed attempt, and when the next is due.
+// fail notes a failed attempt, and when the next is due. It cannot loop in bootstrap.Retry, because each
+// step decides anew whether there is to be another. Thousands may be waiting, so the pauses grow fast.
 func (t *task) fail(err error) {
 	t.outcome, t.hopeless = failure(err), !bootstrap.IsNotYet(err)
-	if t.pauses == nil {
-		t.pauses = newBackoff()
+	now := time.Now()
+	if t.failingSince.IsZero() {
+		t.failingSince = now
 	}
-	t.notBefore = time.Now().Add(t.pauses.NextBackOff())
+	t.notBefore = now.Add(min(shortestPause+now.Sub(t.failingSince)/2, longestPause))
 }
 
 // restart forgets the attempts so far.
@@ -224,7 +232,7 @@ func (t *task) restart() {
 		t.cancel()
 	}
 	t.outcome, t.tried, t.hopeless, t.inSync = queued, false, false, false
-	t.notBefore, t.pauses = time.Time{}, nil
+	t.notBefore, t.failingSince = time.Time{}, time.Time{}
 }
 
 // finished reports whether a single pass has nothing left to wait for. A dry run tries nothing twice.

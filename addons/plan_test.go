@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"pgregory.net/rapid"
@@ -48,14 +50,16 @@ func TestDefinitionsCombineTheSameInAnyOrder(t *testing.T) {
 }
 
 func TestPausesGrowFromShortToTenSeconds(t *testing.T) {
-	pauses := newBackoff()
-	first, last := pauses.NextBackOff(), pauses.NextBackOff()
-	for range 1000 {
-		if last = pauses.NextBackOff(); last <= 0 || last > longestPause {
-			t.Fatalf("a pause of %v", last)
+	synctest.Test(t, func(t *testing.T) {
+		var failing task
+		var pauses []time.Duration
+		for range 20 {
+			failing.fail(errBeingDeleted)
+			pauses = append(pauses, time.Until(failing.notBefore))
+			time.Sleep(time.Until(failing.notBefore))
 		}
-	}
-	if first > longestPause/100 || last < longestPause/2 {
-		t.Errorf("the pauses go from %v to %v", first, last)
-	}
+		if !slices.IsSorted(pauses) || pauses[0] != 30*time.Millisecond || slices.Max(pauses) != 10*time.Second {
+			t.Errorf("the pauses are %v", pauses)
+		}
+	})
 }

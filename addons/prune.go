@@ -57,10 +57,7 @@ func (m *manager) graceIsOver(t *task) bool {
 		return true
 	}
 	if m.due(end) {
-		select {
-		case m.reread <- struct{}{}:
-		default:
-		}
+		m.reread.Notify()
 	}
 	return false
 }

@@ -102,7 +102,7 @@ func newManager(o Options) (*manager, error) {
 		return nil, err
 	}
 	m := &manager{Options: o, origin: origin{machine, o.Dir}, pool: newPool(),
-		news: make(chan func(), maxInFlight), reread: make(chan struct{}, 1),
+		news: make(chan func(), maxInFlight), reread: bootstrap.NewSignal(),
 		kinds: map[schema.GroupVersionKind]*kind{}, log: slog.New(slog.NewTextHandler(cmp.Or(o.Output, io.Discard), nil))}
 	if m.cluster, err = connect(o.Kubeconfig, o.Service); err != nil {
 		return nil, bootstrap.Refuse("no usable kubeconfig; name one with --kubeconfig: %w", err)
@@ -170,14 +170,15 @@ func (m *manager) takeReading(folder reading) {
 func (m *manager) work(ctx context.Context) {
 	ctx, stop := context.WithCancel(ctx)
 	m.background.Go(func() {
-		for pauses := newBackoff(); ctx.Err() == nil; sleep(ctx, pauses.NextBackOff()) {
+		_ = bootstrap.Retry(ctx, func(ctx context.Context) error {
 			record, err := m.cluster.loadRecord(ctx, m.origin, m.Service)
-			if err == nil {
-				m.post(ctx, func() { m.record, m.recordErr, m.stale = record, nil, true })
-				return
-			}
-			m.post(ctx, func() { m.recordErr = err })
-		}
+			m.post(ctx, func() {
+				if m.recordErr = err; err == nil {
+					m.record, m.stale = record, true
+				}
+			})
+			return bootstrap.NotYet(err) // a damaged record too, which the user may delete
+		})
 	})
 	m.run(ctx)
 	stop()
