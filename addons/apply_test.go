@@ -92,15 +92,12 @@ func TestOnePassOrdersItsWrites(t *testing.T) {
 }
 
 func TestRealAddons(t *testing.T) {
-	samples, _ := filepath.Glob("../../shared/addon-samples/*.yaml")
-	if len(samples) == 0 {
-		t.Skip("there are no samples beside the repository")
+	samples := os.Getenv("ADDON_SAMPLES")
+	if samples == "" {
+		t.Skip("set ADDON_SAMPLES to a folder of published manifests, such as cert-manager's")
 	}
 	s := newSite(t)
-	for _, sample := range samples {
-		path, _ := filepath.Abs(sample)
-		s.must(os.Symlink(path, filepath.Join(s.dir, filepath.Base(sample))))
-	}
+	s.dir = samples
 	s.must(s.once())
 	s.namespace = "" // for kubectl, which fails unless it finds every object
 	found := strings.Count(s.kubectl("", "get", "-f", s.dir, "-o", "name"), "\n")
@@ -195,9 +192,9 @@ func TestTimeoutSaysWhatWasAwaited(t *testing.T) {
 }
 
 func TestBadInputIsRefused(t *testing.T) {
-	for _, o := range []Options{{Dir: "missing", Kubeconfig: kubeconfig}, {Dir: t.TempDir(), Kubeconfig: "missing"}, {Kubeconfig: kubeconfig}} {
-		o.Once = true
-		if err := Run(t.Context(), o); !bootstrap.IsRefusal(err) {
+	for _, o := range []options{{Dir: "missing", Kubeconfig: kubeconfig}, {Dir: t.TempDir(), Kubeconfig: "missing"}} {
+		o.Once, o.Output = true, io.Discard
+		if err := manage(t.Context(), o); !bootstrap.IsRefusal(err) {
 			t.Errorf("%+v: %v", o, err)
 		}
 	}

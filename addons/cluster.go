@@ -25,7 +25,6 @@ type cluster struct {
 	http     *http.Client
 	rest     *rest.RESTClient
 	metadata metadata.Interface
-	dynamic  dynamic.Interface
 }
 
 // connect reads kubeconfig, or finds one as kubectl does when that is empty. It sends nothing.
@@ -49,7 +48,6 @@ func connect(kubeconfig string, service bool) (*cluster, error) {
 	if c.rest, err = rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(config), c.http); err != nil {
 		return nil, err
 	}
-	c.dynamic = dynamic.New(c.rest)
 	c.metadata, err = metadata.NewForConfigAndClient(config, c.http)
 	return c, err
 }

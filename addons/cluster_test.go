@@ -113,15 +113,15 @@ func (s *site) kubectl(input string, args ...string) string {
 	return string(output)
 }
 
-func (s *site) options() Options {
-	return Options{Dir: s.dir, Kubeconfig: kubeconfig, Output: s.log, PruneGrace: 200 * time.Millisecond}
+func (s *site) options() options {
+	return options{Dir: s.dir, Kubeconfig: kubeconfig, Output: s.log, PruneGrace: 200 * time.Millisecond}
 }
 
-func (s *site) onceWithin(timeout time.Duration, o Options) error {
+func (s *site) onceWithin(timeout time.Duration, o options) error {
 	ctx, cancel := context.WithTimeout(s.Context(), timeout)
 	defer cancel()
 	o.Once = true
-	return Run(ctx, o)
+	return manage(ctx, o)
 }
 
 // once makes a pass that must end by itself.
@@ -134,10 +134,10 @@ func (s *site) once() error {
 	return err
 }
 
-func (s *site) start(o Options) (stop func()) {
+func (s *site) start(o options) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
-	go func() { done <- Run(ctx, o) }()
+	go func() { done <- manage(ctx, o) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; err != nil {

@@ -23,7 +23,7 @@ var (
 	onceFlag       = cli.Flag{Name: "once", Form: config.Switch, Usage: "apply once, and exit 0 only if everything applied"}
 	graceFlag      = cli.Flag{Name: "prune-grace", Usage: "how long an object must be gone from the folder before it is deleted, a `DURATION` (default: " + defaultPruneGrace + "; none with --once)"}
 	turnsFlag      = cli.Flag{Name: "take-turns", Form: config.Switch, Usage: "as kube-addons, act only while no other master's does"}
-	serviceFlag    = cli.Flag{Name: "service", Form: config.Switch, Usage: "run as kube-addons: apply the built-in addons too, and log to " + LogFile}
+	serviceFlag    = cli.Flag{Name: "service", Form: config.Switch, Usage: "run as kube-addons: apply the built-in addons too, and log to " + logFile}
 )
 
 // Command is `bootstrap addons`.
@@ -40,17 +40,20 @@ func runCommand(ctx context.Context, call cli.Call) error {
 	if err != nil {
 		return err
 	}
-	o := Options{Dir: cmp.Or(call.Text(dirFlag), DefaultDir), Kubeconfig: call.Text(kubeconfigFlag), Output: call.Stderr}
-	var problems [5]error
-	o.Once, problems[0] = call.Switch(onceFlag)
-	o.DryRun, problems[1] = call.Switch(cli.DryRun)
-	o.Service, problems[2] = call.Switch(serviceFlag)
-	o.TakeTurns, problems[4] = call.Switch(turnsFlag)
-	if o.PruneGrace, err = time.ParseDuration(cmp.Or(call.Text(graceFlag), defaultPruneGrace)); err != nil {
-		problems[3] = bootstrap.Refuse("prune-grace: %w", err)
+	o := options{Dir: cmp.Or(call.Text(dirFlag), DefaultDir), Kubeconfig: call.Text(kubeconfigFlag), Output: call.Stderr}
+	var problems error
+	isOn := func(flag cli.Flag) bool {
+		on, err := call.Switch(flag)
+		problems = errors.Join(problems, err)
+		return on
 	}
-	if err := errors.Join(problems[:]...); err != nil {
-		return err
+	o.Once, o.DryRun, o.Service, o.TakeTurns = isOn(onceFlag), isOn(cli.DryRun), isOn(serviceFlag), isOn(turnsFlag)
+	grace := cmp.Or(call.Text(graceFlag), defaultPruneGrace)
+	if o.PruneGrace, err = time.ParseDuration(grace); err != nil || o.PruneGrace < 0 {
+		problems = errors.Join(problems, bootstrap.Refuse("prune-grace: %q is not a length of time such as 30s or 5m", grace))
+	}
+	if problems != nil {
+		return problems
 	}
 	if o.Kubeconfig == "" && os.Getenv("KUBECONFIG") == "" && os.Geteuid() == 0 && host.Exists(kube.AdminConf) {
 		o.Kubeconfig = kube.AdminConf
@@ -63,5 +66,5 @@ func runCommand(ctx context.Context, call cli.Call) error {
 		ctx, cancel = setup.WithTimeout(ctx, settings.Timeout)
 		defer cancel()
 	}
-	return Run(ctx, o)
+	return manage(ctx, o)
 }

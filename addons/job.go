@@ -2,11 +2,10 @@ package addons
 
 import (
 	"context"
-	"slices"
+	"encoding/json"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -43,29 +42,36 @@ func (w write) replaceJob(ctx context.Context, body []byte, refusal error) (*met
 // watchJobs has a Job put back when it is seen to be deleted before its end. One that vanishes unseen
 // counts as having run: to run a migration twice is the greater harm.
 func (m *manager) watchJobs(ctx context.Context, version string) {
-	stream, err := m.cluster.dynamic.Resource(jobs).Watch(ctx, metav1.ListOptions{LabelSelector: ownerLabel, ResourceVersion: version})
+	stream, err := m.cluster.rest.Get().AbsPath(apiPath(jobs.GroupVersion()), jobs.Resource).
+		Param("watch", "true").Param("labelSelector", ownerLabel).Param("resourceVersion", version).Stream(ctx)
 	if err != nil {
 		return
 	}
-	defer stream.Stop()
-	for event := range stream.ResultChan() {
-		job, ok := event.Object.(*unstructured.Unstructured)
-		if !ok || event.Type != watch.Deleted || hasEnded(job) {
-			continue
+	defer stream.Close()
+	for events := json.NewDecoder(stream); ; {
+		var event struct {
+			Type   watch.EventType
+			Object job
 		}
-		key, digest := objectKey{jobKind, job.GetNamespace(), job.GetName()}, job.GetAnnotations()[digestAnnotation]
-		m.post(ctx, func() {
-			if t := m.tasks[key]; t != nil && t.want != nil && t.want.digest == digest {
-				t.cutShort = true
-			}
-		})
+		if events.Decode(&event) != nil {
+			return
+		}
+		if deleted := event.Object; event.Type == watch.Deleted && !deleted.hasEnded() {
+			m.post(ctx, func() {
+				t := m.tasks[objectKey{jobKind, deleted.Namespace, deleted.Name}]
+				if t != nil && t.want != nil && t.want.digest == deleted.Annotations[digestAnnotation] {
+					t.cutShort = true
+				}
+			})
+		}
 	}
 }
 
-func hasEnded(job *unstructured.Unstructured) bool {
-	conditions, _, _ := unstructured.NestedSlice(job.Object, "status", "conditions")
-	return slices.ContainsFunc(conditions, func(value any) bool {
-		condition, _ := value.(map[string]any)
-		return condition["status"] == "True" && (condition["type"] == "Complete" || condition["type"] == "Failed")
-	})
+type job struct {
+	kube.Meta `json:"metadata"`
+	Status    struct{ Conditions kube.Conditions }
+}
+
+func (j job) hasEnded() bool {
+	return j.Status.Conditions.Find("Complete").True() || j.Status.Conditions.Find("Failed").True()
 }

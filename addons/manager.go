@@ -22,7 +22,7 @@ const (
 // others do the reading and the requests, and post what they learn. After each batch of news, step
 // looks at everything anew, so no decision depends on the order in which news arrives.
 type manager struct {
-	Options
+	options
 	origin     origin
 	log        *slog.Logger
 	cluster    *cluster

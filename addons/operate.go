@@ -19,8 +19,8 @@ func Report(_ context.Context, m *machine.Machine) []setup.Section {
 	if !m.IsMaster() {
 		return nil
 	}
-	const next = "see " + LogFile
-	status, err := ReadStatus()
+	const next = "see " + logFile
+	status, err := readStatus()
 	section := setup.Section{Name: "addons"}
 	if err != nil {
 		section.Items = append(section.Items, setup.Judge(service, err, "run `bootstrap`, and "+next))
@@ -65,8 +65,8 @@ func objectItems(objects []ObjectStatus) (items []setup.Item) {
 
 // Undo is the phase's part of a reset. The user's manifests stay.
 func Undo(*machine.Machine) bootstrap.Resource {
-	logs := bootstrap.Func("file "+LogFile, func(context.Context) (*bootstrap.Change, error) {
-		rotated, err := filepath.Glob(strings.TrimSuffix(LogFile, ".log") + "*.log")
+	logs := bootstrap.Func("file "+logFile, func(context.Context) (*bootstrap.Change, error) {
+		rotated, err := filepath.Glob(strings.TrimSuffix(logFile, ".log") + "*.log")
 		if len(rotated) == 0 {
 			return nil, err
 		}

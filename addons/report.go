@@ -115,7 +115,7 @@ func (m *manager) logChanges(status Status) {
 }
 
 func (m *manager) status() Status {
-	status := Status{Folder: m.Dir}
+	var status Status
 	problem := cmp.Or(m.folder.err, m.recordErr)
 	if m.record != nil {
 		problem = cmp.Or(problem, m.record.saveErr)
@@ -137,7 +137,7 @@ func (m *manager) status() Status {
 }
 
 func (m *manager) fileStatus(f *file) FileStatus {
-	status := FileStatus{Name: f.name, BuiltIn: f.builtIn, State: Applied}
+	status := FileStatus{Name: f.name, State: Applied}
 	if f.err != nil {
 		status.State, status.Reason = failure(f.err).state, f.err.Error()
 	} else if f.skipped != "" {

@@ -2,7 +2,6 @@
 package addons
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +20,8 @@ import (
 )
 
 const (
-	// LogFile is the service's log.
-	LogFile      = "/var/log/kube-addons.log"
+	// logFile is the service's log.
+	logFile      = "/var/log/kube-addons.log"
 	logMegabytes = 5
 	// oncePatience is how long a single pass waits when it is given no deadline.
 	oncePatience = 100 * longestPause
@@ -30,8 +29,8 @@ const (
 	lastSaveTimeout = 2 * time.Second
 )
 
-// Options say what Run manages, and how.
-type Options struct {
+// options say what is managed, and how.
+type options struct {
 	Dir string
 	// Kubeconfig is found as kubectl finds it, when empty.
 	Kubeconfig string
@@ -56,11 +55,8 @@ type Manifest struct {
 	Content []byte
 }
 
-// Run manages the folder until ctx ends. With Once, it returns nil only if everything is applied.
-func Run(ctx context.Context, o Options) error {
-	if o.Dir == "" || o.PruneGrace < 0 {
-		return bootstrap.Refuse("the addon manager needs a folder, and a grace period that is not negative")
-	}
+// manage keeps the folder applied until ctx ends. With Once, it returns nil only if everything is applied.
+func manage(ctx context.Context, o options) error {
 	var err error
 	if o.Dir, err = filepath.Abs(o.Dir); err != nil {
 		return err
@@ -69,10 +65,10 @@ func Run(ctx context.Context, o Options) error {
 		return runOnce(ctx, o)
 	}
 	if o.Service {
-		logFile := &lumberjack.Logger{Filename: LogFile, MaxSize: logMegabytes, MaxBackups: 1}
-		defer logFile.Close()
+		log := &lumberjack.Logger{Filename: logFile, MaxSize: logMegabytes, MaxBackups: 1}
+		defer log.Close()
 		defer os.Remove(string(statusFile))
-		o.Output = logFile
+		o.Output = log
 	}
 	if o.Service && o.TakeTurns {
 		return takeTurns(ctx, o)
@@ -80,7 +76,7 @@ func Run(ctx context.Context, o Options) error {
 	return keepManaging(ctx, o)
 }
 
-func keepManaging(ctx context.Context, o Options) error {
+func keepManaging(ctx context.Context, o options) error {
 	// Each round has a fresh connection, because the certificate in a kubeconfig gets renewed.
 	for {
 		m, err := newManager(o)
@@ -96,14 +92,14 @@ func keepManaging(ctx context.Context, o Options) error {
 	}
 }
 
-func newManager(o Options) (*manager, error) {
+func newManager(o options) (*manager, error) {
 	machine, err := os.Hostname()
 	if err != nil {
 		return nil, err
 	}
-	m := &manager{Options: o, origin: origin{machine, o.Dir}, pool: newPool(),
+	m := &manager{options: o, origin: origin{machine, o.Dir}, pool: newPool(),
 		news: make(chan func(), maxInFlight), reread: bootstrap.NewSignal(),
-		kinds: map[schema.GroupVersionKind]*kind{}, log: slog.New(slog.NewTextHandler(cmp.Or(o.Output, io.Discard), nil))}
+		kinds: map[schema.GroupVersionKind]*kind{}, log: slog.New(slog.NewTextHandler(o.Output, nil))}
 	if m.cluster, err = connect(o.Kubeconfig, o.Service); err != nil {
 		return nil, bootstrap.Refuse("no usable kubeconfig; name one with --kubeconfig: %w", err)
 	}
@@ -118,7 +114,7 @@ func newManager(o Options) (*manager, error) {
 	return m, nil
 }
 
-func runOnce(ctx context.Context, o Options) error {
+func runOnce(ctx context.Context, o options) error {
 	o.PruneGrace = 0
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc

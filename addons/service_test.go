@@ -28,7 +28,7 @@ func (s *site) startService(builtIn ...string) (stop func()) {
 func (s *site) awaitStatus(what string, holds func(Status) bool) {
 	s.Helper()
 	s.eventually(what, func() bool {
-		status, err := ReadStatus()
+		status, err := readStatus()
 		return err == nil && holds(status)
 	})
 }
@@ -45,7 +45,7 @@ func TestServiceReportsItself(t *testing.T) {
 	s.must(err)
 	defer systemd.Close()
 	t.Setenv("NOTIFY_SOCKET", socket)
-	s.must(os.WriteFile(LogFile, make([]byte, logMegabytes<<20), 0o600))
+	s.must(os.WriteFile(logFile, make([]byte, logMegabytes<<20), 0o600))
 	s.write("README.md", "x")
 	s.write("a.yaml", configMap("a", "1"), widget)
 	s.write("b.yaml", "a: 1\nb:\n\tc: 1")
@@ -57,7 +57,7 @@ func TestServiceReportsItself(t *testing.T) {
 		t.Errorf("systemd got %q, %v", message[:n], err)
 	}
 	noKind := s.expand("the cluster has no kind Widget in $NS.test/v1 yet; its CustomResourceDefinition may be missing")
-	want := Status{Folder: s.dir, PruneHold: "b.yaml cannot be read", Files: []FileStatus{
+	want := Status{PruneHold: "b.yaml cannot be read", Files: []FileStatus{
 		{Name: "README.md", State: Skipped, Reason: otherEnding},
 		{Name: "a.yaml", State: Waiting, Reason: s.expand("Widget/$NS-new/w: ") + noKind, Objects: []ObjectStatus{
 			{Name: s.expand("ConfigMap/$NS/a"), State: Applied}, {s.expand("Widget/$NS-new/w"), Waiting, noKind}}},
@@ -65,10 +65,10 @@ func TestServiceReportsItself(t *testing.T) {
 	}}
 	s.awaitStatus("the status is as expected", func(status Status) bool { return reflect.DeepEqual(status, want) })
 	stop()
-	if _, err := ReadStatus(); !bootstrap.IsNotYet(err) {
+	if _, err := readStatus(); !bootstrap.IsNotYet(err) {
 		t.Errorf("a stopped service has a status: %v", err)
 	}
-	if log, _ := os.ReadFile(LogFile); len(log) > 10000 || !strings.Contains(string(log), "msg=skipped file=README.md") {
+	if log, _ := os.ReadFile(logFile); len(log) > 10000 || !strings.Contains(string(log), "msg=skipped file=README.md") {
 		t.Errorf("the log has %d bytes: %.2000q", len(log), log)
 	}
 }

@@ -23,7 +23,6 @@ const (
 
 // Status is the state of everything that the service manages.
 type Status struct {
-	Folder string `json:"folder"`
 	// Acting names the other master whose service acts, with its own folder, while this one stands by.
 	Acting string `json:"acting,omitempty"`
 	// Problem is a fault that concerns no single file: the folder or the record is out of reach.
@@ -37,7 +36,6 @@ type Status struct {
 // FileStatus is the state of a file: its own if it cannot be read, else the worst of its objects'.
 type FileStatus struct {
 	Name    string         `json:"name"`
-	BuiltIn bool           `json:"builtIn,omitempty"`
 	State   State          `json:"state"`
 	Reason  string         `json:"reason,omitempty"`
 	Objects []ObjectStatus `json:"objects,omitempty"`
@@ -53,11 +51,11 @@ type ObjectStatus struct {
 // statusFile is removed when the service stops.
 const statusFile state.File[Status] = state.RunDir + "/addons.json"
 
-// ReadStatus returns what the service last reported. The error is NotYet while there is no report.
-func ReadStatus() (Status, error) {
+// readStatus returns what the service last reported. The error is NotYet while there is no report.
+func readStatus() (Status, error) {
 	status, found, err := statusFile.Load()
 	if err == nil && !found {
-		err = bootstrap.NotYetf("the kube-addons service has not reported; see %s", LogFile)
+		err = bootstrap.NotYetf("the kube-addons service has not reported; see %s", logFile)
 	}
 	return status, err
 }

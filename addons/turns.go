@@ -16,7 +16,7 @@ import (
 // whose folders have it.
 
 // takeTurns manages the folder whenever this master holds the lease.
-func takeTurns(ctx context.Context, o Options) error {
+func takeTurns(ctx context.Context, o options) error {
 	m, _, err := machine.Stored.Load()
 	if err != nil {
 		return err
@@ -32,7 +32,7 @@ func takeTurns(ctx context.Context, o Options) error {
 		}
 		told = holder
 		log.Info("standing by", "acting", holder)
-		if err := statusFile.Save(ctx, Status{Folder: o.Dir, Acting: holder}); err != nil {
+		if err := statusFile.Save(ctx, Status{Acting: holder}); err != nil {
 			log.Error("cannot save the status", "reason", err)
 		}
 	}
