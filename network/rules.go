@@ -44,7 +44,8 @@ func toPort(protocol byte, port int) nft.Rule {
 	return nft.When(nft.Protocol.Is([]byte{protocol}), nft.DestinationPort.Is(nft.BigEndian(uint16(port)))) //nolint:gosec // ports are validated
 }
 
-// table is our packet rules.
+// table is our packet rules. Every packet between pods crosses those in forward, so each begins with
+// the destination: that rules the packet out, and costs far less than a link's name.
 func (l layout) table() (table nft.Table, rules []rule) {
 	if l.Way() == config.NoNetwork {
 		return nft.Table{}, nil
@@ -66,7 +67,7 @@ func (l layout) table() (table nft.Table, rules []rule) {
 		const dns = 53 // GCE and Azure serve it at the same address
 		for _, address := range config.SplitList(l.Cluster.MetadataAddresses) {
 			add("forward", "keep pods from the metadata service at "+address,
-				fromPods, nft.Destination.Is(netip.MustParseAddr(address).AsSlice()),
+				nft.Destination.Is(netip.MustParseAddr(address).AsSlice()), fromPods,
 				nft.Protocol.Is([]byte{unix.IPPROTO_TCP}), nft.DestinationPort.IsNot(nft.BigEndian(dns)), nft.Reset)
 		}
 	}
@@ -87,7 +88,7 @@ func (l layout) table() (table nft.Table, rules []rule) {
 		add("input", "take tunnel packets only from nodes", tunnelled, nft.Source.NotIn(nodes), nft.Drop)
 		// A pod can send with a node's address as its source.
 		add("input", "take no tunnel packets from pods", fromPods, tunnelled, nft.Drop)
-		add("forward", "pass on no tunnel packets from pods", fromPods, tunnelled, nft.Destination.Outside(pods), nft.Drop)
+		add("forward", "pass on no tunnel packets from pods", nft.Destination.Outside(pods), fromPods, tunnelled, nft.Drop)
 	}
 	return table, rules
 }
