@@ -69,7 +69,9 @@ func Keep(ctx context.Context, m *machine.Machine, ready func()) (err error) {
 	if err := k.watch(ctx); err != nil {
 		return err
 	}
-	k.mend(ctx, wholeScope)
+	if !k.mend(ctx, wholeScope) {
+		k.disturb(wholeScope)
+	}
 	ready()
 	if m.InCluster && !m.Cluster.Kubeadm {
 		client, err := m.Client()
@@ -81,15 +83,26 @@ func Keep(ctx context.Context, m *machine.Machine, ready func()) (err error) {
 			Change: func(node kube.Node, deleted bool) { k.setNode(ctx, node, deleted) },
 		})
 	}
+	k.whenDisturbed(ctx, k.mend)
+	return nil
+}
+
+// whenDisturbed calls mend until ctx ends. It is no bootstrap.Retry, whose pause an event could not cut short.
+func (k *keeper) whenDisturbed(ctx context.Context, mend func(context.Context, scope) (ok bool)) {
+	var retry <-chan time.Time
 	for sweep := time.Tick(sweepEvery); ; {
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case <-sweep:
+			k.disturb(wholeScope)
+		case <-retry:
 			k.disturb(wholeScope)
 		case <-k.wake:
 			time.Sleep(settle)
-			k.mend(ctx, scope(k.disturbed.Swap(0)))
+			if !mend(ctx, scope(k.disturbed.Swap(0))) {
+				retry = time.After(retryPause)
+			}
 		}
 	}
 }
@@ -99,17 +112,17 @@ func (k *keeper) disturb(s scope) {
 	k.wake.Notify()
 }
 
-func (k *keeper) mend(ctx context.Context, s scope) {
+func (k *keeper) mend(ctx context.Context, s scope) (ok bool) {
 	err := k.locked(ctx, func() error { return k.pass(ctx, s) })
 	if err == nil || ctx.Err() != nil {
 		k.failure = ""
-		return
+		return true
 	}
 	if k.failure != err.Error() {
 		k.failure = err.Error()
 		slog.Warn("cannot mend the network yet", "reason", err)
 	}
-	time.AfterFunc(retryPause, func() { k.disturb(wholeScope) })
+	return false
 }
 
 // locked keeps out both a run and the keeper's other goroutines.
