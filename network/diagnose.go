@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/machine"
@@ -49,13 +51,7 @@ func (l layout) hasEntriesFor(peer Peer) bool {
 		return false
 	}
 	found, _ := tables.list()
-	present := setOf(found)
-	for _, e := range l.entriesFor(peer) {
-		if !present[e] {
-			return false
-		}
-	}
-	return true
+	return sets.New(found...).HasAll(l.entriesFor(peer)...)
 }
 
 func (l layout) explain(s symptoms) string {

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/host"
@@ -55,7 +57,7 @@ type inForce struct {
 	layout
 	runner   bootstrap.Runner
 	tables   *tables
-	entries  map[entry]bool
+	entries  sets.Set[entry]
 	gateways gateways
 }
 
@@ -165,7 +167,7 @@ func (k *keeper) pass(ctx context.Context, s scope) error {
 	for _, peer := range f.peers {
 		f.gateways.admit(m, peer)
 	}
-	f.entries = setOf(f.layout.entries())
+	f.entries = sets.New(f.layout.entries()...)
 	f.tables, err = f.openTables()
 	k.inForce = f
 	k.files.add(f.watchedFiles())
@@ -216,7 +218,7 @@ func (k *keeper) peersChanged() {
 func (f *inForce) addPeer(ctx context.Context, peer Peer) error {
 	f.peers = append(f.peers, peer)
 	entries := f.entriesFor(peer)
-	maps.Copy(f.entries, setOf(entries))
+	f.entries.Insert(entries...)
 	resources := compare(f.tables, entries, nil)
 	if f.Way() == config.SDN {
 		resources = append(resources, settled("node "+peer.Name, &bootstrap.Change{Summary: "take its tunnel packets", Do: func(context.Context) error {

@@ -3,6 +3,8 @@ package network
 import (
 	"context"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/config"
 )
@@ -74,31 +76,22 @@ func (l layout) paths() bootstrap.Resource {
 
 // compare makes a resource of each entry that is wanted, and of each of ours that no longer is.
 func compare(tables *tables, wanted, found []entry) []bootstrap.Resource {
-	present := setOf(found)
+	present, isWanted := sets.New(found...), sets.New(wanted...)
 	var resources []bootstrap.Resource
 	add := func(e entry, change *bootstrap.Change) {
 		resources = append(resources, settled(e.String(), change))
 	}
-	isWanted := setOf(wanted)
 	for _, e := range found {
-		if !isWanted[e] {
+		if !isWanted.Has(e) {
 			add(e, &bootstrap.Change{Summary: "remove", Do: func(context.Context) error { return e.remove(tables) }})
 		}
 	}
 	for _, e := range wanted {
-		if present[e] {
+		if present.Has(e) {
 			add(e, nil)
 		} else {
 			add(e, &bootstrap.Change{Summary: "add", Do: func(context.Context) error { return e.add(tables) }})
 		}
 	}
 	return resources
-}
-
-func setOf[T comparable](items []T) map[T]bool {
-	set := make(map[T]bool, len(items))
-	for _, item := range items {
-		set[item] = true
-	}
-	return set
 }

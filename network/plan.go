@@ -35,7 +35,7 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 // resources is what the agent keeps up.
 func (l layout) resources() []bootstrap.Resource {
 	if l.Way() == config.NoNetwork {
-		return []bootstrap.Resource{bridgeFilter, bootstrap.Sequence(asResources(l.sysctls())...), l.steppedAside()}
+		return []bootstrap.Resource{bridgeFilter, l.kernelSettings(), l.steppedAside()}
 	}
 	return []bootstrap.Resource{
 		bridgeFilter,
@@ -60,10 +60,18 @@ func (l layout) steppedAside() bootstrap.Resource {
 
 // local is the part whose cost does not depend on the number of nodes.
 func (l layout) local() bootstrap.Resource {
-	return bootstrap.Sequence(bootstrap.Sequence(asResources(l.sysctls())...), l.podPorts(), l.cniFile())
+	return bootstrap.Sequence(l.kernelSettings(), l.podPorts(), l.cniFile())
 }
 
 var bridgeFilter = host.Module{Name: "br_netfilter", Proof: "/proc/sys/net/bridge"}
+
+func (l layout) kernelSettings() bootstrap.Resource {
+	var resources []bootstrap.Resource
+	for _, sysctl := range l.sysctls() {
+		resources = append(resources, sysctl)
+	}
+	return bootstrap.Sequence(resources...)
+}
 
 func (l layout) sysctls() []host.Sysctl {
 	sysctls := []host.Sysctl{
@@ -83,14 +91,6 @@ func (l layout) sysctls() []host.Sysctl {
 		host.Sysctl{Key: conf + "all/send_redirects", Value: "0"},
 		host.Sysctl{Key: conf + machine.Bridge + "/send_redirects", Value: "0"},
 	)
-}
-
-func asResources[T bootstrap.Resource](items []T) []bootstrap.Resource {
-	resources := make([]bootstrap.Resource, len(items))
-	for i, item := range items {
-		resources[i] = item
-	}
-	return resources
 }
 
 // gateway is the address of the bridge of the machine that has podRange.
