@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/config"
 	"bootstrap/bootstrap/host"
@@ -55,7 +57,7 @@ type inForce struct {
 	layout
 	runner   bootstrap.Runner
 	tables   *tables
-	entries  map[entry]bool
+	entries  sets.Set[entry]
 	gateways gateways
 }
 
@@ -69,7 +71,9 @@ func Keep(ctx context.Context, m *machine.Machine, ready func()) (err error) {
 	if err := k.watch(ctx); err != nil {
 		return err
 	}
-	k.mend(ctx, wholeScope)
+	if !k.mend(ctx, wholeScope) {
+		k.disturb(wholeScope)
+	}
 	ready()
 	if m.InCluster && !m.Cluster.Kubeadm {
 		client, err := m.Client()
@@ -81,15 +85,26 @@ func Keep(ctx context.Context, m *machine.Machine, ready func()) (err error) {
 			Change: func(node kube.Node, deleted bool) { k.setNode(ctx, node, deleted) },
 		})
 	}
+	k.whenDisturbed(ctx, k.mend)
+	return nil
+}
+
+// whenDisturbed calls mend until ctx ends. It is no bootstrap.Retry, whose pause an event could not cut short.
+func (k *keeper) whenDisturbed(ctx context.Context, mend func(context.Context, scope) (ok bool)) {
+	var retry <-chan time.Time
 	for sweep := time.Tick(sweepEvery); ; {
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case <-sweep:
+			k.disturb(wholeScope)
+		case <-retry:
 			k.disturb(wholeScope)
 		case <-k.wake:
 			time.Sleep(settle)
-			k.mend(ctx, scope(k.disturbed.Swap(0)))
+			if !mend(ctx, scope(k.disturbed.Swap(0))) {
+				retry = time.After(retryPause)
+			}
 		}
 	}
 }
@@ -99,17 +114,17 @@ func (k *keeper) disturb(s scope) {
 	k.wake.Notify()
 }
 
-func (k *keeper) mend(ctx context.Context, s scope) {
+func (k *keeper) mend(ctx context.Context, s scope) (ok bool) {
 	err := k.locked(ctx, func() error { return k.pass(ctx, s) })
 	if err == nil || ctx.Err() != nil {
 		k.failure = ""
-		return
+		return true
 	}
 	if k.failure != err.Error() {
 		k.failure = err.Error()
 		slog.Warn("cannot mend the network yet", "reason", err)
 	}
-	time.AfterFunc(retryPause, func() { k.disturb(wholeScope) })
+	return false
 }
 
 // locked keeps out both a run and the keeper's other goroutines.
@@ -152,7 +167,7 @@ func (k *keeper) pass(ctx context.Context, s scope) error {
 	for _, peer := range f.peers {
 		f.gateways.admit(m, peer)
 	}
-	f.entries = setOf(f.layout.entries())
+	f.entries = sets.New(f.layout.entries()...)
 	f.tables, err = f.openTables()
 	k.inForce = f
 	k.files.add(f.watchedFiles())
@@ -203,7 +218,7 @@ func (k *keeper) peersChanged() {
 func (f *inForce) addPeer(ctx context.Context, peer Peer) error {
 	f.peers = append(f.peers, peer)
 	entries := f.entriesFor(peer)
-	maps.Copy(f.entries, setOf(entries))
+	f.entries.Insert(entries...)
 	resources := compare(f.tables, entries, nil)
 	if f.Way() == config.SDN {
 		resources = append(resources, settled("node "+peer.Name, &bootstrap.Change{Summary: "take its tunnel packets", Do: func(context.Context) error {
