@@ -92,12 +92,15 @@ func TestOnePassOrdersItsWrites(t *testing.T) {
 }
 
 func TestRealAddons(t *testing.T) {
-	samples := os.Getenv("ADDON_SAMPLES")
-	if samples == "" {
-		t.Skip("set ADDON_SAMPLES to a folder of published manifests, such as cert-manager's")
+	samples, _ := filepath.Glob("../../shared/addon-samples/*.yaml")
+	if len(samples) == 0 {
+		t.Skip("there are no samples beside the repository")
 	}
 	s := newSite(t)
-	s.dir = samples
+	for _, sample := range samples {
+		path, _ := filepath.Abs(sample)
+		s.must(os.Symlink(path, filepath.Join(s.dir, filepath.Base(sample))))
+	}
 	s.must(s.once())
 	s.namespace = "" // for kubectl, which fails unless it finds every object
 	found := strings.Count(s.kubectl("", "get", "-f", s.dir, "-o", "name"), "\n")

@@ -28,7 +28,7 @@ func (c *cluster) testRefusedJoins(t *testing.T) {
 	x.try(join+" --node-name n1").exits(t, 1, "n1 belongs to another machine")
 	x.try(join+" --node-name m").exits(t, 1, "m belongs to another machine")
 	x.try(join+" --service-range 10.97.0.0/16").exits(t, 1, "service-range", "differs from the master's")
-	x.sh(t, "test ! -e /etc/kubernetes -a ! -e /etc/salt -a ! -e /sys/class/net/cbr0")
+	x.sh(t, "test ! -e /etc/kubernetes -a ! -e /etc/salt -a ! -e /sys/class/net/cbr0 -a ! -e /opt/bootstrap")
 	equal(t, c.m.sh(t, "kubectl get nodes -o name | xargs"), "node/m node/n1 node/n2")
 
 	// Neither an expired token nor a revoked one comes back.
@@ -115,11 +115,13 @@ func TestNodesFirst(t *testing.T) {
 	first := n1.start(asNode + " 2>&1 | tee /tmp/progress")
 	second := n2.start("bootstrap --timeout 3m --master by-name --token " + token + artifacts)
 	n1.until(t, "grep 'waiting: no answer from the master' /tmp/progress")
+	n1.until(t, "ls /opt/bootstrap/kubernetes-*/kubelet") // it has worked ahead, and put nothing in force
+	equal(t, n1.sh(t, "find /usr/local/bin /opt/cni /etc/systemd/system -lname '/opt/bootstrap/*' -o -name 'kube*' 2>/dev/null || true"), "")
 
 	m := boot(t, "m", 10)
 	m.write(t, "/etc/bootstrap/config.yaml", "cluster-range: 172.20.0.0/14\nservice-range: 172.30.0.0/20\ndns-domain: lab.invalid\nvxlan-port: 4789\n")
 	m.sh(t, asMaster)
-	first().ok(t)
+	equal(t, fmt.Sprint(strings.Count(first().ok(t), "/kubelet: install")), "1")
 	second().ok(t)
 	equal(t, m.sh(t, "kubectl get nodes -o jsonpath={..podCIDR} | xargs -n1 | sort | xargs"), "172.20.0.0/24 172.20.1.0/24 172.20.2.0/24")
 	contains(t, n1.sh(t, "cat /etc/salt/minion.d/grains.conf"), "cbr-cidr: "+m.sh(t, "kubectl get node n1 -o jsonpath={.spec.podCIDR}"))

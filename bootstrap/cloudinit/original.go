@@ -18,7 +18,7 @@ func originalIsActive() bool {
 	if !hasOriginal(commandName) {
 		return false
 	}
-	if !host.Exists("/run/systemd/system") {
+	if !host.UnderSystemd() {
 		return anyExists("/etc/rc?.d/S??cloud-init*")
 	}
 	mask, _ := os.Readlink("/etc/systemd/system/" + unit)

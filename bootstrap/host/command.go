@@ -50,3 +50,6 @@ func Pipe(ctx context.Context, input io.Reader, program string, args ...string) 
 	}
 	return string(out), nil
 }
+
+// Quote makes text one word for a shell.
+func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"bootstrap/bootstrap/config"
+	"bootstrap/bootstrap/host"
 )
 
 // A variable carries a setting. Unlike a command line, the environment is hidden from other users.
@@ -28,16 +29,14 @@ func (p payload) script() string {
 	var text strings.Builder
 	text.WriteString("#!/bin/sh\n{\nset -e\n")
 	for _, v := range p.variables {
-		fmt.Fprintf(&text, "export %s=%s\n", v.name, quote(v.value))
+		fmt.Fprintf(&text, "export %s=%s\n", v.name, host.Quote(v.value))
 	}
 	if p.configFile != "" {
 		fmt.Fprintf(&text, "mkdir -p %s\n(umask 077 && printf %%s %s >%[3]s.new)\nmv %[3]s.new %[3]s\n",
-			path.Dir(config.DefaultFile), quote(p.configFile), config.DefaultFile)
+			path.Dir(config.DefaultFile), host.Quote(p.configFile), config.DefaultFile)
 	}
 	return text.String() + p.installer + "}\n"
 }
-
-func quote(value string) string { return "'" + strings.ReplaceAll(value, "'", `'\''`) + "'" }
 
 // survives reports whether a value reaches the machine unchanged. cloud-init decodes user-data as UTF-8
 // and rewrites its line ends, and no shell variable holds a NUL.

@@ -26,7 +26,7 @@ func aptSources(in *Input) (steps []Step) {
 	if len(steps) == 0 || (!in.Elsewhere && host.FindProgram("apt-get") == "") { // one user-data may serve both families
 		return nil
 	}
-	return append(steps, Step{At: apt.At(), Resource: packageCommand("package lists", "update")})
+	return append(steps, Step{At: apt.At(), Resource: packageCommand("package lists", "update", host.UpdateLists)})
 }
 
 var shortSource = regexp.MustCompile(`^[\w-]+:\w`) // like ppa:owner/name

@@ -17,8 +17,6 @@ type command struct {
 	quoted bool
 }
 
-func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
-
 func readCommands(list tree.Value) (commands []command, shown []string) {
 	for _, item := range list.List() {
 		if !item.Given() {
@@ -26,7 +24,7 @@ func readCommands(list tree.Value) (commands []command, shown []string) {
 		}
 		var text string
 		if item.Kind() == tree.List {
-			text = strings.Join(tree.All(item, func(word tree.Value) string { return quote(word.Text()) }), " ")
+			text = strings.Join(tree.All(item, func(word tree.Value) string { return host.Quote(word.Text()) }), " ")
 		} else {
 			text = item.Text()
 		}
@@ -74,7 +72,7 @@ func shellScript(ctx context.Context, commands []command) string {
 		}
 		script.WriteString(open.String())
 		if !isComment(open.String()) {
-			fmt.Fprintf(&script, scriptNote, quote(began.String()))
+			fmt.Fprintf(&script, scriptNote, host.Quote(began.String()))
 		}
 		open.Reset()
 	}

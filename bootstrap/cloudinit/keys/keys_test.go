@@ -14,6 +14,7 @@ import (
 
 	"bootstrap/bootstrap/cloudinit/source"
 	"bootstrap/bootstrap/cloudinit/tree"
+	"bootstrap/bootstrap/host"
 )
 
 // input is for plans alone. Steps that are carried out here touch only a test's own files.
@@ -77,7 +78,7 @@ func TestWordsStayWords(t *testing.T) {
 	words := rapid.SliceOfN(rapid.StringOf(rapid.RuneFrom([]rune("'\"`$(){}\\ \t\n#*;&|~=aé"))), 300, 300).Example(1)
 	script := "printf '%s\\0'"
 	for _, word := range words {
-		script += " " + quote(word)
+		script += " " + host.Quote(word)
 	}
 	if out, err := exec.Command("/bin/sh", "-c", script).Output(); err != nil || string(out) != strings.Join(words, "\x00")+"\x00" {
 		t.Fatalf("%q, %v", out, err)

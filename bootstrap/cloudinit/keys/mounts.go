@@ -122,7 +122,7 @@ func mounts(in *Input) []Step {
 			steps = append(steps, host.Folder{Path: point, Mode: 0o755})
 		}
 	}
-	if hasSystemd() {
+	if host.UnderSystemd() {
 		steps = append(steps, bootstrap.Step("systemd", "reload its units", func(ctx context.Context) error {
 			return withSystemd(ctx, func(conn *dbus.Conn) error { return conn.ReloadContext(ctx) })
 		}))

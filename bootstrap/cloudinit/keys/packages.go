@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"bootstrap/bootstrap"
 	"bootstrap/bootstrap/cloudinit/tree"
 	"bootstrap/bootstrap/host"
 )
-
-const lockPatience = 10 * time.Minute
 
 // ErrRebooting ends a run. What is left is done at the next boot.
 var ErrRebooting = errors.New("the machine is rebooting")
@@ -34,10 +31,10 @@ func packages(in *Input) (steps []Step) {
 	}
 	upgrades := upgrade.Bool(false)
 	if update.Bool(false) || upgrades || len(names) > 0 {
-		steps = append(steps, Step{At: update.At(), Resource: packageCommand("package lists", "update")})
+		steps = append(steps, Step{At: update.At(), Resource: packageCommand("package lists", "update", host.UpdateLists)})
 	}
 	if upgrades {
-		steps = append(steps, Step{At: upgrade.At(), Resource: packageCommand("all packages", "upgrade")})
+		steps = append(steps, Step{At: upgrade.At(), Resource: packageCommand("all packages", "upgrade", host.UpgradeAll)})
 	}
 	if len(names) > 0 {
 		steps = append(steps, Step{At: list.At(), Resource: bootstrap.Step("packages "+strings.Join(names, " "), "install", func(ctx context.Context) error { return install(ctx, names) })})
@@ -68,34 +65,19 @@ func (in *Input) packageName(item tree.Value) string {
 	return strings.Join(words, "-")
 }
 
-func packageCommand(id, verb string) bootstrap.Resource {
-	return bootstrap.Step(id, verb, func(ctx context.Context) error { return packager(ctx, verb) })
-}
-
-// packager takes the verbs update, upgrade and install.
-func packager(ctx context.Context, verb string, names ...string) error {
-	command := []string{"yum", "--assumeyes", strings.Replace(verb, "update", "makecache", 1)}
-	switch {
-	case host.FindProgram("apt-get") != "":
-		command = []string{"DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--assume-yes", "-o", "DPkg::Lock::Timeout=0",
-			"-o", "Dpkg::Options::=--force-confold", strings.Replace(verb, "upgrade", "dist-upgrade", 1)}
-	case host.FindProgram("dnf") != "":
-		command = append([]string{"dnf", "--setopt=exit_on_lock=true"}, command[1:]...)
-	case host.FindProgram("yum") == "":
-		return errors.New("this machine has none of apt-get, dnf and yum")
-	}
-	return host.Packager(ctx, lockPatience, append(command, names...)...)
+func packageCommand(id, summary string, verb host.PackageVerb) bootstrap.Resource {
+	return bootstrap.Step(id, summary, func(ctx context.Context) error { return host.Packager(ctx, verb) })
 }
 
 // install does not let one unknown name keep the others out.
 func install(ctx context.Context, names []string) error {
-	err := packager(ctx, "install", names...)
+	err := host.Packager(ctx, host.Install, names...)
 	if err == nil || len(names) == 1 || errors.Is(err, host.ErrStillLocked) {
 		return err
 	}
 	var problems []error
 	for _, name := range names {
-		if err := packager(ctx, "install", name); err != nil {
+		if err := host.Packager(ctx, host.Install, name); err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", name, err))
 		}
 	}

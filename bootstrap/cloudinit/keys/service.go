@@ -9,8 +9,6 @@ import (
 	"bootstrap/bootstrap/host"
 )
 
-func hasSystemd() bool { return host.Exists("/run/systemd/system") }
-
 // withSystemd uses its private socket, which is there before the bus is.
 func withSystemd(ctx context.Context, use func(*dbus.Conn) error) error {
 	conn, err := dbus.NewSystemdConnectionContext(ctx)
@@ -23,7 +21,7 @@ func withSystemd(ctx context.Context, use func(*dbus.Conn) error) error {
 
 // restartIfRunning does not wait, since the service may be ordered after this very stage.
 func restartIfRunning(ctx context.Context, name string) error {
-	if !hasSystemd() {
+	if !host.UnderSystemd() {
 		if _, err := host.Command(ctx, "service", name, "status"); err != nil {
 			return nil //nolint:nilerr // it is not running
 		}
@@ -40,7 +38,7 @@ func restartIfRunning(ctx context.Context, name string) error {
 }
 
 func enableAndRestart(ctx context.Context, name string) error {
-	if !hasSystemd() {
+	if !host.UnderSystemd() {
 		_, err := host.Command(ctx, "service", name, "restart")
 		return err
 	}

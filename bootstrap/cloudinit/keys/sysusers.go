@@ -56,7 +56,7 @@ func (u account) createWithSysusers(ctx context.Context) error {
 	if u.primaryGroup != "" {
 		id += ":" + u.primaryGroup
 	}
-	lines := []string{fmt.Sprintf("u %s %s %s %s %s", u.name, quote(id), quote(cmp.Or(comment, "-")), quote(home), quote(shell))}
+	lines := []string{fmt.Sprintf("u %s %s %s %s %s", u.name, host.Quote(id), host.Quote(cmp.Or(comment, "-")), host.Quote(home), host.Quote(shell))}
 	for _, group := range u.groups {
 		lines = append(lines, "m "+u.name+" "+group)
 	}
