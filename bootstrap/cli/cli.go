@@ -67,28 +67,26 @@ func Main(root Command, subcommands ...Command) int {
 			args = slices.Insert(args, 1, sub.Name)
 		}
 	}
-	return execute(ctx, args, os.Stdout, os.Stderr, root, subcommands)
+	return execute(ctx, args[1:], os.Stdout, os.Stderr, append(commands{root}, subcommands...))
 }
 
-func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root Command, subcommands []Command) int {
+func execute(ctx context.Context, line []string, stdout, stderr io.Writer, all commands) int {
+	root := all[0]
 	app := &urfave.App{
 		Name: root.Name, Usage: root.Usage, Description: root.Help, Version: bootstrap.Version,
 		UsageText: root.Name + " [flags]\n" + root.Name + " COMMAND [flags]",
 		Writer:    stdout, ErrWriter: stderr,
-		Flags:                     root.flags(subcommands),
-		Action:                    root.action(subcommands),
-		OnUsageError:              usageError,
-		ExitErrHandler:            func(*urfave.Context, error) {}, // it would exit with the code of a failed child
-		DisableSliceFlagSeparator: true,
-		HideHelpCommand:           true,
+		Flags: root.urfaveFlags(), Action: all.action(root), OnUsageError: all.usageError,
+		ExitErrHandler:  func(*urfave.Context, error) {}, // it would exit with the code of a failed child
+		HideHelpCommand: true,
 	}
-	for _, sub := range subcommands {
+	for _, sub := range all[1:] {
 		app.Commands = append(app.Commands, &urfave.Command{
 			Name: sub.Name, Usage: sub.Usage, Description: sub.Help, ArgsUsage: sub.Argument, HideHelpCommand: true,
-			Flags: sub.flags([]Command{root}), Action: sub.action(nil), OnUsageError: usageError,
+			Flags: sub.urfaveFlags(), Action: all.action(sub), OnUsageError: all.usageError,
 		})
 	}
-	err := app.RunContext(ctx, flagsFirst(args, subcommands))
+	err := app.RunContext(ctx, append([]string{root.Name}, all.arrange(line)...))
 	if err == nil {
 		return 0
 	}
@@ -102,27 +100,8 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer, root 
 	return exitFailed
 }
 
-// flagsFirst turns `bundle FILE --flag` into `bundle --flag FILE`, which is how urfave needs it.
-func flagsFirst(args []string, subcommands []Command) []string {
-	for i := 1; i < len(args); i++ {
-		if slices.ContainsFunc(subcommands, func(sub Command) bool { return sub.Name == args[i] && sub.Rest }) {
-			break // what follows is another program's
-		}
-		if slices.ContainsFunc(subcommands, func(sub Command) bool { return sub.Name == args[i] && sub.MostArgs > 0 }) {
-			after := args[i+1:]
-			n := max(0, slices.IndexFunc(after, func(arg string) bool { return strings.HasPrefix(arg, "-") }))
-			return slices.Concat(args[:i+1], after[n:], after[:n])
-		}
-	}
-	return args
-}
-
-func usageError(c *urfave.Context, err error, _ bool) error {
-	return bootstrap.Refuse("%w; see `%s --help`", err, c.Command.HelpName)
-}
-
-// own is every flag that the command takes.
-func (c Command) own() []Flag {
+// allFlags is the command's Flags, and those of its Settings.
+func (c Command) allFlags() []Flag {
 	flags := slices.Clone(c.Flags)
 	for _, setting := range config.Table {
 		if slices.Contains(c.Settings, setting.Name) {
@@ -139,79 +118,42 @@ func (c Command) own() []Flag {
 	return flags
 }
 
-// flags also defines the flags of others, hidden, so that a flag can stand on either side of a subcommand.
-func (c Command) flags(others []Command) (flags []urfave.Flag) {
-	defined := map[string]bool{}
-	for i, command := range append([]Command{c}, others...) {
-		for _, flag := range command.own() {
-			switch hidden := i > 0; {
-			case defined[flag.Name]:
-			case flag.Form == config.Switch:
-				flags = append(flags, &urfave.BoolFlag{Name: flag.Name, Usage: flag.Usage, Hidden: hidden, DisableDefaultText: true})
-			case flag.Form == config.List:
-				flags = append(flags, &urfave.StringSliceFlag{Name: flag.Name, Usage: flag.Usage, Hidden: hidden})
-			default:
-				flags = append(flags, &urfave.StringFlag{Name: flag.Name, Usage: flag.Usage, Hidden: hidden})
-			}
-			defined[flag.Name] = true
+func (c Command) urfaveFlags() (flags []urfave.Flag) {
+	for _, flag := range c.allFlags() {
+		switch flag.Form {
+		case config.Switch:
+			flags = append(flags, &urfave.BoolFlag{Name: flag.Name, Usage: flag.Usage, DisableDefaultText: true})
+		case config.List:
+			flags = append(flags, &urfave.GenericFlag{Name: flag.Name, Usage: flag.Usage, Value: new(list)})
+		default:
+			flags = append(flags, &urfave.StringFlag{Name: flag.Name, Usage: flag.Usage})
 		}
 	}
 	return flags
 }
 
-func (c Command) action(subcommands []Command) urfave.ActionFunc {
-	return func(context *urfave.Context) error {
-		// Parsing stops at the first argument, so any flag after a stray one would be lost.
-		args := context.Args().Slice()
+// list is the value of a flag that may be repeated, with commas between.
+type list string
+
+func (l *list) String() string { return string(*l) }
+
+func (l *list) Set(text string) error {
+	*l = list(strings.Trim(string(*l)+","+text, ","))
+	return nil
+}
+
+func (all commands) action(command Command) urfave.ActionFunc {
+	return func(c *urfave.Context) error {
+		call := Call{flags: config.Texts{}, Args: c.Args().Slice(), Stdout: c.App.Writer, Stderr: c.App.ErrWriter}
 		switch {
-		case len(args) < c.LeastArgs:
-			return bootstrap.Refuse("%s is missing; see `%s --help`", c.Argument, context.Command.HelpName)
-		case len(args) > c.MostArgs && !c.Rest:
-			return strayArgument(context, args[c.MostArgs], subcommands)
+		case len(call.Args) < command.LeastArgs:
+			return bootstrap.Refuse("%s is missing; see `%s --help`", command.Argument, c.Command.HelpName)
+		case len(call.Args) > command.MostArgs && !command.Rest:
+			return all.strayArgument(c, call.Args[command.MostArgs])
 		}
-		call, err := c.call(context)
-		if err != nil {
-			return err
+		for _, name := range c.LocalFlagNames() {
+			call.flags[name] = c.String(name)
 		}
-		return c.Run(context.Context, call)
+		return command.Run(c.Context, call)
 	}
-}
-
-func strayArgument(context *urfave.Context, argument string, subcommands []Command) error {
-	if id, _, looksLikeToken := strings.Cut(argument, "."); looksLikeToken && len(id) == 6 {
-		argument = id + ".…"
-	}
-	if len(subcommands) == 0 {
-		return bootstrap.Refuse("unexpected argument %q; see `%s --help`", argument, context.Command.HelpName)
-	}
-	names := make([]string, len(subcommands))
-	for i, sub := range subcommands {
-		names[i] = sub.Name
-	}
-	return bootstrap.Refuse("unknown command %q; the commands are %s; see `%s --help`", argument, strings.Join(names, ", "), context.Command.HelpName)
-}
-
-// call gathers the flags from both sides of the subcommand. urfave alone lets the nearer definition win
-// even when it is unset, which would make `--dry-run addons` a real run.
-func (c Command) call(context *urfave.Context) (Call, error) {
-	call := Call{flags: config.Texts{}, Args: context.Args().Slice(), Stdout: context.App.Writer, Stderr: context.App.ErrWriter}
-	own := c.own()
-	var problems []error
-	for _, level := range slices.Backward(context.Lineage()) {
-		if level.Command == nil {
-			continue
-		}
-		for _, name := range level.LocalFlagNames() {
-			i := slices.IndexFunc(own, func(flag Flag) bool { return flag.Name == name })
-			switch {
-			case i < 0:
-				problems = append(problems, bootstrap.Refuse("--%s does not apply to `%s`", name, context.Command.HelpName))
-			case own[i].Form == config.List:
-				call.flags[name] = strings.Trim(call.flags[name]+","+strings.Join(level.StringSlice(name), ","), ",")
-			default:
-				call.flags[name] = level.String(name)
-			}
-		}
-	}
-	return call, errors.Join(problems...)
 }

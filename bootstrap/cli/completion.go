@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"bootstrap/bootstrap"
@@ -77,9 +78,11 @@ func fillScript(script string, root Command, subcommands []Command) string {
 		fmt.Fprintf(&cases, "    %s) offers=%q; break ;;\n", sub.Name, strings.Join(sub.flagWords(), " "))
 	}
 	beforeValue := []string{"'='"} // bash splits --flag=value into three words
-	for _, flag := range root.flags(subcommands) {
-		if valued, ok := flag.(interface{ TakesValue() bool }); ok && valued.TakesValue() {
-			beforeValue = append(beforeValue, "--"+flag.Names()[0])
+	for _, command := range append([]Command{root}, subcommands...) {
+		for _, flag := range command.allFlags() {
+			if flag.Form != config.Switch && !slices.Contains(beforeValue, "--"+flag.Name) {
+				beforeValue = append(beforeValue, "--"+flag.Name)
+			}
 		}
 	}
 	return fmt.Sprintf(script, root.Name, strings.Join(first, " "), strings.Join(beforeValue, "|"), cases.String())
@@ -87,7 +90,7 @@ func fillScript(script string, root Command, subcommands []Command) string {
 
 func (c Command) flagWords() []string {
 	words := []string{"--help"}
-	for _, flag := range c.own() {
+	for _, flag := range c.allFlags() {
 		words = append(words, "--"+flag.Name)
 	}
 	return words
@@ -101,7 +104,7 @@ func fishCompletion(root Command, subcommands []Command) string {
 	}
 	offerFlags := func(condition string, c Command) {
 		offer(condition, "-l help", "show help")
-		for _, flag := range c.own() {
+		for _, flag := range c.allFlags() {
 			what := "-l " + flag.Name
 			if flag.Form != config.Switch {
 				what += " -r"

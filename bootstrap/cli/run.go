@@ -12,14 +12,20 @@ import (
 
 const rootHelp = `Runs its phases in order, changes only what differs, and is safe to repeat.
 
-   bootstrap --artifacts DIR                                  a one-machine cluster
-   bootstrap --artifacts DIR --role master --token TOKEN      a master
-   bootstrap --artifacts DIR --master HOST --token TOKEN      a node
-   bootstrap --phase network --dry-run                        the network, wanted beside found
+   bootstrap token                          makes up a TOKEN
+   bootstrap --role master --token TOKEN    a master
+   bootstrap --master HOST --token TOKEN    a node
+   bootstrap                                a one-machine cluster
+   bootstrap --phase network --dry-run      the network, wanted beside found
+
+Kubernetes is downloaded from upstream, or taken from --artifacts. Afterwards, kubectl works
+for root on a master.
 
 A setting is a flag, a variable (--pod-range is BOOTSTRAP_POD_RANGE) or a key in the
-config file, in that order of strength. Flags and variables are remembered for later
-runs; an empty flag forgets. Exit 0: done. 1: failed. 2: refused, with nothing changed.`
+config file, in that order of strength. A list takes commas, or its flag again. Flags and
+variables are remembered for later runs; an empty flag forgets.
+
+Exit 0: done. 1: failed. 2: refused, with nothing changed.`
 
 // Phases is the program's own command, which runs the phases in order.
 func Phases(phases ...setup.Phase) Command {
