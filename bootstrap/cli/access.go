@@ -22,9 +22,9 @@ import (
 // Token is `bootstrap token`.
 var Token = Command{
 	Name: "token", Argument: "[create | list | revoke ID]", Usage: "make a join token; on a master, also list and revoke them",
-	Help: "Anywhere but on a master it prints a fresh token, to give to the master and its nodes.\n" +
-		"On a master it makes one that the master accepts, and prints the command that joins with it.\n\n" +
-		"TOKEN=$(bootstrap token)\nbootstrap token --token-ttl 1h\nbootstrap token --role master\nbootstrap token revoke abcdef",
+	Help: "Before there is a master, it makes up a token, to give to the master and its nodes.\n" +
+		"On a master it makes one that the master accepts, and prints the whole command that joins with it.\n\n" +
+		"bootstrap token\nbootstrap token --token-ttl 1h\nbootstrap token --role master\nbootstrap token revoke abcdef",
 	MostArgs: 2, Settings: []string{"token-ttl", "role"},
 	Run: runToken,
 }
@@ -38,24 +38,27 @@ func runToken(ctx context.Context, call Call) error {
 		return err
 	}
 	action := strings.Join(call.Args, " ")
+	id, revoke := strings.CutPrefix(action, "revoke ")
+	if !revoke && action != "" && action != "create" && action != "list" {
+		return bootstrap.Refuse("expected create, list or revoke ID; see `bootstrap token --help`")
+	}
 	forMasters := settings.Roles.Has(config.Master)
 	if action == "" && !forMasters && !host.Exists(kube.SuperAdminConf) {
+		if host.Exists(kube.CACert) {
+			fmt.Fprintln(call.Stderr, "note: this node's master does not know this token; `bootstrap token` there makes one that it accepts")
+		}
 		_, err := fmt.Fprintln(call.Stdout, cluster.NewToken().Reveal())
 		return err
 	}
 	m, err := loadMaster()
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	}
-	switch id, revoke := strings.CutPrefix(action, "revoke "); {
 	case revoke:
 		return cluster.RevokeToken(ctx, m, id)
 	case action == "list":
 		return cluster.ListTokens(ctx, m, call.Stdout)
-	case action != "" && action != "create":
-		return bootstrap.Refuse("expected create, list or revoke ID; see `bootstrap token --help`")
-	}
-	if forMasters && !settings.Given("token-ttl") {
+	case forMasters && !settings.Given("token-ttl"):
 		settings.TokenTTL = mastersTokenTTL
 	}
 	command, err := cluster.CreateToken(ctx, m, settings.Roles, settings.TokenTTL)
@@ -87,12 +90,21 @@ var Kubeconfig = Command{
 		if err != nil {
 			return err
 		}
-		server := cmp.Or(strings.ToLower(call.Text(serverFlag)), m.PublicHost())
+		server, err := config.ParseHost(cmp.Or(call.Text(serverFlag), m.PublicHost()))
+		if err != nil {
+			return bootstrap.Refuse("server: %w", err)
+		}
 		if !slices.Contains(m.APIHosts(), server) {
-			return bootstrap.Refuse("server: %s is not in the API's certificate; add it with `bootstrap --api-names %[1]s`", server)
+			return notInCertificate(server, m.APINames)
 		}
 		text, err := pki.NewKubeconfig(machine.ServerURL(server), cluster.Admin)
 		_, writeErr := call.Stdout.Write(text)
 		return errors.Join(err, writeErr)
 	},
+}
+
+// notInCertificate repeats the names that are set, since the flag replaces them.
+func notInCertificate(server string, apiNames []string) error {
+	return bootstrap.Refuse("server: %s is not in the API's certificate; add it with `bootstrap --api-names %s`",
+		server, strings.Join(append(slices.Clone(apiNames), server), ","))
 }

@@ -69,3 +69,9 @@ func TestCommandLine(t *testing.T) {
 		}
 	}
 }
+
+func TestAddingAnAPINameKeepsTheOthers(t *testing.T) {
+	if err := notInCertificate("b.invalid", []string{"a.invalid"}); !strings.Contains(err.Error(), "--api-names a.invalid,b.invalid`") {
+		t.Error(err)
+	}
+}

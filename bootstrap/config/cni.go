@@ -113,16 +113,21 @@ func (l *Loaded) completeCNI() error {
 	return errors.Join(problems...)
 }
 
+// providers has each by its key.
+func (c *CNI) providers() map[string]*Provider {
+	return map[string]*Provider{
+		"genie": &c.Genie.Provider, "calico": &c.Calico.Provider, "opencontrail": &c.OpenContrail.Provider, "flannel": &c.Flannel, "sriov": &c.SRIOV.Provider,
+	}
+}
+
 func (c CNI) check() (problems []error) {
 	need := func(p Provider, key string, given bool) {
 		if p.On() && !given {
 			problems = append(problems, fmt.Errorf("network.%s: missing or not valid; docs/cni.md lists each provider's settings", key))
 		}
 	}
-	for name, p := range map[string]Provider{
-		"genie": c.Genie.Provider, "calico": c.Calico.Provider, "opencontrail": c.OpenContrail.Provider, "flannel": c.Flannel, "sriov": c.SRIOV.Provider,
-	} {
-		need(p, name+".source_hash", p.Source == "" || hashForm.MatchString(p.Digest()))
+	for name, p := range c.providers() {
+		need(*p, name+".source_hash", p.Source == "" || hashForm.MatchString(p.Digest()))
 	}
 	for _, member := range c.Calico.Etcd.Members {
 		need(c.Calico.Provider, "calico.etcd.members.host", member.Host != "")

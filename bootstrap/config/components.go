@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,14 +29,6 @@ type Component struct {
 
 // Digest is SourceHash as sha256:HEX, or "".
 func (c Component) Digest() string { return digest(c.SourceHash) }
-
-// digest also reads Salt's form, sha256=HEX, and the bare digits.
-func digest(text string) string {
-	if text == "" {
-		return ""
-	}
-	return "sha256:" + strings.TrimLeft(strings.TrimPrefix(strings.ToLower(clean(text)), "sha256"), ":=")
-}
 
 // Words is a list, or one text of words with blanks between them.
 type Words []string
@@ -76,11 +67,10 @@ type Registry struct {
 
 // takeSections moves the sections into the settings. Paths are relative to the file, which is in dir.
 func (l *Loaded) takeSections(dir string) error {
-	absolute := func(path string) string {
-		if path == "" || strings.Contains(path, "://") || filepath.IsAbs(path) {
-			return path
+	for _, c := range []*CNI{&l.sections.Master.Network, &l.sections.Pool.Network} {
+		for _, p := range c.providers() {
+			p.Source = from(dir, p.Source)
 		}
-		return filepath.Join(dir, path)
 	}
 	l.Components, l.Registries = map[string]Component{}, map[string]Registry{}
 	var problems []error
@@ -98,14 +88,14 @@ func (l *Loaded) takeSections(dir string) error {
 		if err != nil {
 			problems = append(problems, fmt.Errorf("components.%s: %w", name, err))
 		}
-		c.Source = absolute(c.Source)
+		c.Source = from(dir, c.Source)
 		l.Components[strings.ToLower(name)] = c
 	}
 	for name, r := range l.sections.Registries {
 		if err := r.check(name); err != nil {
 			problems = append(problems, fmt.Errorf("registries.%s: %w", name, err))
 		}
-		r.CA = absolute(r.CA)
+		r.CA = from(dir, r.CA)
 		l.Registries[strings.ToLower(name)] = r
 	}
 	return errors.Join(problems...)

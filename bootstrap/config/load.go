@@ -144,8 +144,8 @@ func (l *Loaded) takeValues(path string, inFile layer) error {
 			l.blankMaster = l.blankMaster || (ok && setting.Name == masterSetting)
 			continue
 		}
-		if setting.Form == Place && !strings.Contains(v.text, "://") && !filepath.IsAbs(v.text) {
-			v.text = filepath.Join(filepath.Dir(path), v.text)
+		if setting.Form == Place {
+			v.text = from(filepath.Dir(path), v.text)
 		}
 		if stronger, hidden := l.values[setting.Name]; !hidden {
 			l.values[setting.Name] = v
@@ -155,6 +155,14 @@ func (l *Loaded) takeValues(path string, inFile layer) error {
 		}
 	}
 	return l.takeSections(filepath.Dir(path))
+}
+
+// from makes a relative path start at dir, and leaves a URL as it is.
+func from(dir, place string) string {
+	if place == "" || strings.Contains(place, "://") || filepath.IsAbs(place) {
+		return place
+	}
+	return filepath.Join(dir, place)
 }
 
 // Given reports whether the user set the named setting, by any means.

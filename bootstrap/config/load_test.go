@@ -84,6 +84,24 @@ func TestAsPeopleWriteThem(t *testing.T) {
 	}
 }
 
+func TestPathsStartAtTheFilesFolder(t *testing.T) {
+	sum := strings.Repeat("a", 64)
+	l := given{file: `{artifacts: a, artifacts-digest: ` + sum + `, components: {kubelet: {source: b}}, registries: {r.invalid: {ca: c}},
+		master: {network: {genie: {enabled: true, source: d, source_hash: ` + sum + `}}},
+		pool: {network: {flannel: {enabled: true, source: e, source_hash: ` + sum + `}}}}`}.must(t)
+	dir := filepath.Dir(l.Remember["config"])
+	for name, got := range map[string]string{
+		"a": l.Artifacts, "b": l.Components["kubelet"].Source, "c": l.Registries["r.invalid"].CA, "d": l.CNI.Genie.Source, "e": l.CNI.Flannel.Source,
+	} {
+		if got != filepath.Join(dir, name) {
+			t.Errorf("%s became %s", name, got)
+		}
+	}
+	if l.ArtifactsDigest != "sha256:"+sum {
+		t.Errorf("the output of sha256sum became %s", l.ArtifactsDigest)
+	}
+}
+
 func TestRolesFollowFromTheSettings(t *testing.T) {
 	for want, g := range map[string]given{
 		"master,pool": {},
@@ -118,6 +136,7 @@ func TestRefusals(t *testing.T) {
 		{given{env: node, flags: Texts{"ca-hash": ""}}, "ca-hash (--ca-hash): empty"},
 		{given{env: node, flags: Texts{"token": someToken + "0"}}, "token (--token)"},
 		{given{env: node, flags: Texts{"master": "https://m"}}, "no scheme"},
+		{given{env: node, flags: Texts{"master": "https://m:6443"}}, `"https://m:6443"`},
 		{given{env: node, flags: Texts{"master": "192.168.1.300"}}, "neither"},
 		{given{env: node, flags: Texts{"pod-range": "10.240.1.7/24"}}, "did you mean 10.240.1.0/24"},
 		{given{env: node, flags: Texts{"pod-range": "10.240.0.0/12"}}, "outside"},
@@ -135,7 +154,7 @@ func TestRefusals(t *testing.T) {
 		{given{file: "token:" + someToken + "\n"}, "expected lines like"},
 		{given{file: "{token:" + someToken + "}\n"}, "unknown key"},
 		{given{file: strings.Repeat("#", maxFileSize+1)}, "larger than"},
-		{given{flags: Texts{"role": "boss", "minions": "x"}}, "pool-vsphere\nminions (--minions)"},
+		{given{flags: Texts{"role": "boss", "minions": "x"}}, "is in the pool\nminions (--minions)"},
 	} {
 		_, err := test.load(t, Situation{SetsUp: true})
 		if !bootstrap.IsRefusal(err) || !strings.Contains(err.Error(), test.want) || strings.Contains(err.Error(), "0123456789abcdef") {

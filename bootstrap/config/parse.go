@@ -59,6 +59,9 @@ func ParseChoices(choices ...string) func(string) ([]string, error) {
 func parseRoles(text string) (Roles, error) {
 	text = strings.ReplaceAll(strings.ToLower(text), "kubernetes-", "")
 	names, err := ParseChoices(string(Master), string(Pool), string(PoolVSphere))(text)
+	if err != nil {
+		return nil, fmt.Errorf("%w; a node that runs pods is in the pool", err)
+	}
 	var roles Roles
 	for _, name := range names {
 		roles = append(roles, Role(name))
@@ -67,7 +70,7 @@ func parseRoles(text string) (Roles, error) {
 		roles = append(roles, Pool)
 		slices.Sort(roles)
 	}
-	return roles, err
+	return roles, nil
 }
 
 func parseName(text string) (string, error) {
@@ -78,12 +81,13 @@ func parseName(text string) (string, error) {
 	return name, nil
 }
 
-func parseHost(text string) (string, error) {
-	text = strings.TrimSuffix(text, ":"+strconv.Itoa(kube.Port))
-	if addr, err := netip.ParseAddr(text); err == nil && addr.Is4() && !addr.IsUnspecified() {
+// ParseHost reads a host name or an IPv4 address. The API's own port may follow, as kubeadm's users write it.
+func ParseHost(text string) (string, error) {
+	bare := strings.TrimSuffix(text, ":"+strconv.Itoa(kube.Port))
+	if addr, err := netip.ParseAddr(bare); err == nil && addr.Is4() && !addr.IsUnspecified() {
 		return addr.String(), nil
 	}
-	name, err := parseName(text)
+	name, err := parseName(bare)
 	if err != nil || strings.Trim(name, "0123456789.") == "" {
 		return "", fmt.Errorf("%q is neither a host name nor an IPv4 address; give it with no scheme or port", text)
 	}
@@ -93,7 +97,7 @@ func parseHost(text string) (string, error) {
 func parseHosts(text string) (hosts []string, err error) {
 	hosts = SplitList(text)
 	for i := 0; i < len(hosts) && err == nil; i++ {
-		hosts[i], err = parseHost(hosts[i])
+		hosts[i], err = ParseHost(hosts[i])
 	}
 	return hosts, err
 }
@@ -183,7 +187,7 @@ var (
 func parseToken(text string) (Token, error) {
 	parts := tokenForm.FindStringSubmatch(strings.ToLower(text))
 	if parts == nil { // not echoed: a mistyped token is nearly the real one
-		return Token{}, errors.New("it must be 6 letters or digits, a dot, and 16 more")
+		return Token{}, errors.New("it must be 6 letters or digits, a dot, and 16 more; `bootstrap token` makes one")
 	}
 	return Token{parts[1], parts[2]}, nil
 }
@@ -195,8 +199,16 @@ func parseVersion(text string) (string, error) {
 	return "", fmt.Errorf("%q is not a whole version like 1.34.10", text)
 }
 
+// digest writes a digest as sha256:HEX. It also reads Salt's form, sha256=HEX, and the bare digits of sha256sum.
+func digest(text string) string {
+	if text == "" {
+		return ""
+	}
+	return "sha256:" + strings.TrimLeft(strings.TrimPrefix(strings.ToLower(clean(text)), "sha256"), ":=")
+}
+
 func parseHash(text string) (string, error) {
-	if hash := strings.ToLower(text); hashForm.MatchString(hash) {
+	if hash := digest(text); hashForm.MatchString(hash) {
 		return hash, nil
 	}
 	return "", fmt.Errorf("%q is not sha256: followed by 64 hex digits", text)

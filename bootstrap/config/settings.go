@@ -104,15 +104,15 @@ type Cluster struct {
 	Minions int `json:"minions,omitempty"`
 }
 
-// NodeRangeBits is the prefix length of the pod ranges that are numbered and handed out.
-const NodeRangeBits = 24
+// nodeRangeBits is the prefix length of the pod ranges that are numbered and handed out.
+const nodeRangeBits = 24
 
 // Ranges is how many numbered pod ranges the cluster range holds.
-func (c Cluster) Ranges() int { return 1 << (NodeRangeBits - c.Range.Bits()) }
+func (c Cluster) Ranges() int { return 1 << (nodeRangeBits - c.Range.Bits()) }
 
 // NumberedRange is the i-th pod range: 0 is the first master's, and i is minion i's.
 func (c Cluster) NumberedRange(i int) netip.Prefix {
-	return netip.PrefixFrom(Offset(c.Range, i<<(32-NodeRangeBits)), NodeRangeBits)
+	return netip.PrefixFrom(Offset(c.Range, i<<(32-nodeRangeBits)), nodeRangeBits)
 }
 
 // Holds reports whether podRange lies within the cluster range.
