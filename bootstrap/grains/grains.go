@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"strings"
@@ -92,27 +93,41 @@ func saltFile[T masterConf | grainsConf](path string, ours T) bootstrap.Resource
 // UsersCloud is the grain cloud, if the user has set it in one of Salt's files. A file that cannot be
 // read has none.
 func UsersCloud() string {
-	var minion grainsConf
+	minion, _ := host.ReadText(grainsFile, maxSize)
 	var static grains
-	if text, err := host.ReadText(grainsFile, maxSize); err == nil && !bytes.Contains(text, []byte(optionalMark)) {
-		_ = yaml.Unmarshal(text, &minion) // it fills in what it can
-	}
 	if text, err := host.ReadText("/etc/salt/grains", maxSize); err == nil {
-		_ = yaml.Unmarshal(text, &static)
+		_ = yaml.Unmarshal(text, &static) // it fills in what it can
 	}
-	return strings.ToLower(cmp.Or(minion.Grains.Cloud, static.Cloud))
+	return strings.ToLower(cmp.Or(usersCloudIn(minion), static.Cloud))
 }
 
-// Undo is the phase's part of a reset. A grains file with the user's own in it is no longer ours to remove.
+// usersCloudIn is the grain cloud in the text of grainsFile, unless we wrote it there.
+func usersCloudIn(text []byte) string {
+	var conf grainsConf
+	if !bytes.Contains(text, []byte(optionalMark)) {
+		_ = yaml.Unmarshal(text, &conf) // it fills in what it can
+	}
+	return conf.Grains.Cloud
+}
+
+// Undo is the phase's part of a reset.
 func Undo(*machine.Machine) bootstrap.Resource {
-	return bootstrap.Func("file "+grainsFile, func(context.Context) (*bootstrap.Change, error) {
-		text, err := host.ReadText(grainsFile, maxSize)
+	return bootstrap.Sequence(keepIfShared[masterConf](masterFile), keepIfShared[grainsConf](grainsFile))
+}
+
+// keepIfShared gives up a file that has the user's own keys in it: it is no longer ours to remove.
+func keepIfShared[T masterConf | grainsConf](path string) bootstrap.Resource {
+	return bootstrap.Func("file "+path, func(context.Context) (*bootstrap.Change, error) {
+		text, err := host.ReadText(path, maxSize)
+		if err != nil {
+			return nil, nil //nolint:nilerr // there is none
+		}
 		decoder := yaml.NewDecoder(bytes.NewReader(text))
 		decoder.KnownFields(true)
-		if err != nil || decoder.Decode(new(grainsConf)) == nil {
-			return nil, nil //nolint:nilerr // there is none, or it is all ours
+		if err := decoder.Decode(new(T)); (err == nil || errors.Is(err, io.EOF)) && usersCloudIn(text) == "" {
+			return nil, nil
 		}
 		keep := func(context.Context) error { return nil }
-		return &bootstrap.Change{Summary: "keep, as it has your own grains", Removes: host.FileThing(grainsFile), Do: keep}, nil
+		return &bootstrap.Change{Summary: "keep, as it has your own keys", Removes: host.FileThing(path), Do: keep}, nil
 	})
 }

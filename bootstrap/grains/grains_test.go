@@ -44,6 +44,30 @@ func TestTheUsersGrainsStay(t *testing.T) {
 	}
 }
 
+func TestAResetKeepsAFileWithTheUsersKeys(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "conf")
+	masterFile, grainsFile := keepIfShared[masterConf](path), keepIfShared[grainsConf](path)
+	for _, test := range []struct {
+		file bootstrap.Resource
+		text string
+		kept bool
+	}{
+		{masterFile, "", false},
+		{masterFile, "master: m\n", false},
+		{masterFile, "master: m\nmaster_port: 1\n", true},
+		{grainsFile, "grains:\n  " + optionalMark + "\n  cloud: gce\n", false},
+		{grainsFile, "grains:\n  cloud: gce\n", true},
+		{grainsFile, "grains:\n  rack: a\n", true},
+	} {
+		if err := os.WriteFile(path, []byte(test.text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if change, err := test.file.Check(t.Context()); err != nil || (change != nil) != test.kept {
+			t.Errorf("%q: %+v, %v", test.text, change, err)
+		}
+	}
+}
+
 func TestABrokenFileIsRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "grains.conf")
 	for _, content := range []string{"grains: [a]\n", "just text\n", "a: [\n", "a: 1\n---\nb: 2\n"} {
