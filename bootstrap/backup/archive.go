@@ -4,6 +4,7 @@ package backup
 
 import (
 	"archive/tar"
+	"bufio"
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
@@ -31,6 +32,8 @@ const (
 	filesFolder  = "files"
 	// mostInFiles bounds all but the snapshot, which alone is not held in memory.
 	mostInFiles = 1 << 30
+	// chunkSize is how much is passed on at a time. By itself, gzip writes 240 bytes and reads 4096.
+	chunkSize = 256 << 10
 )
 
 // A Manifest says what a backup is of.
@@ -70,7 +73,8 @@ func (c *Contents) pack(w io.Writer, snapshot io.Reader, size int64) error {
 	if err != nil {
 		return err
 	}
-	packer, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid
+	buffered := bufio.NewWriterSize(w, chunkSize)
+	packer, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed) // the level is valid
 	archive := tar.NewWriter(packer)
 	add := func(name string, mode fs.FileMode, size int64, content io.Reader) {
 		if err == nil {
@@ -87,7 +91,7 @@ func (c *Contents) pack(w io.Writer, snapshot io.Reader, size int64) error {
 	if add(snapshotName, 0o600, size, snapshot); err != nil {
 		return err
 	}
-	return errors.Join(archive.Close(), packer.Close())
+	return errors.Join(archive.Close(), packer.Close(), buffered.Flush())
 }
 
 // Verify reads a backup to its end, and refuses one that is not whole.
@@ -107,7 +111,7 @@ func read(name string, takeSnapshot func(snapshot io.Reader, size int64) error) 
 }
 
 func unpack(packed io.Reader, takeSnapshot func(io.Reader, int64) error) (*Contents, error) {
-	unpacker, err := gzip.NewReader(packed)
+	unpacker, err := gzip.NewReader(bufio.NewReaderSize(packed, chunkSize))
 	if err != nil {
 		return nil, err
 	}

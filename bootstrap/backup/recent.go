@@ -72,8 +72,10 @@ func (s Series) Add(ctx context.Context, m *machine.Machine, keep int) (name str
 	if err != nil {
 		return "", err
 	}
-	if free, err := host.FreeSpace(Dir); err != nil || free < database.Size()+spareRoom {
-		return "", errors.Join(err, fmt.Errorf("the disk of %s has only %d MiB free; make room", Dir, free>>20))
+	if free, err := host.FreeSpace(Dir); err != nil {
+		return "", err
+	} else if free < database.Size()+spareRoom {
+		return "", fmt.Errorf("the disk of %s has only %d MiB free; make room", Dir, free>>20)
 	}
 	killed, _ := filepath.Glob(fmt.Sprintf("%s/.%s-*", Dir, s))
 	name = s.name(time.Now())
