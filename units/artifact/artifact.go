@@ -75,8 +75,8 @@ type Program struct {
 	Build *Build
 }
 
-// Unversioned is the version of a program that does not tell its own.
-const Unversioned = "unversioned"
+// unversioned is the version of a program that does not tell its own.
+const unversioned = "unversioned"
 
 func (p Program) name() string { return path.Base(p.File) }
 

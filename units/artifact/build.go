@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// SourceDir has a folder for the source of each build.
-	SourceDir = "/var/src"
+	// sourceDir has a folder for the source of each build.
+	sourceDir = "/var/src"
 	// BuildCache holds Go's modules and compiled packages. It can be deleted at any time.
 	BuildCache = "/var/cache/bootstrap"
 	// builtVersion stands for the version in the name of a built program's folder.
@@ -29,7 +29,7 @@ const (
 
 // A Build makes a program from Go source.
 type Build struct {
-	// Name is that of the folder in SourceDir; the program's if empty. Programs of one source can share it.
+	// Name is that of the folder in sourceDir; the program's if empty. Programs of one source can share it.
 	Name string
 	// Source is a folder, or a tar archive in a file or at a URL.
 	Source string
@@ -46,7 +46,7 @@ type build struct {
 	Build
 	source *Source
 	tree   tree
-	// inPlace says that the user keeps the source in SourceDir, where it is only read.
+	// inPlace says that the user keeps the source in sourceDir, where it is only read.
 	inPlace bool
 	target  string
 }
@@ -57,7 +57,7 @@ func (s *Source) newBuild(p Program) (b build, err error) {
 	if !filepath.IsLocal(name) || name != filepath.Base(name) || name == "." || b.Source == "" {
 		return b, fmt.Errorf("the build of %s needs a source, and a plain name", p.name())
 	}
-	path := filepath.Join(SourceDir, name)
+	path := filepath.Join(sourceDir, name)
 	from, _ := filepath.Abs(b.Source)
 	from, _ = filepath.EvalSymlinks(from) // empty for a URL
 	resolved, _ := filepath.EvalSymlinks(path)
@@ -73,7 +73,7 @@ func (s *Source) newBuild(p Program) (b build, err error) {
 		return b, err
 	}
 	archive, err := pinnedContent(b.Source, b.Digest)
-	if b.tree = s.unpacked(path, archive); err == nil && !b.tree.isCurrent() {
+	if b.tree = unpacked(path, archive); err == nil && !b.tree.isCurrent() {
 		err = vetLocal(b.Source, archive.digest)
 	}
 	return b, err

@@ -174,7 +174,7 @@ func (b *bundled) offer(p Program) (content, error) {
 
 func (b *bundled) version(_ context.Context, p Program) (string, error) {
 	entry, _ := b.index.Find(p.File)
-	return cmp.Or(entry.Version, Unversioned), nil
+	return cmp.Or(entry.Version, unversioned), nil
 }
 
 func (b *bundled) images() (images []Image, _ error) {

@@ -148,7 +148,7 @@ func TestBundlesProgramsThatCannotRunHere(t *testing.T) {
 	dir := t.TempDir()
 	m.write(dir+"/bin/etcd", "#!/lib/missing-loader\n")
 	m.refuses("does not run here", Options{Place: dir}, etcd)
-	for set, want := range map[string]string{"": Unversioned, "3.5.1": "3.5.1"} {
+	for set, want := range map[string]string{"": unversioned, "3.5.1": "3.5.1"} {
 		_, err := Open(Options{Place: dir}).Bundle(t.Context(), dir+"/bundle", []Program{program(Etcd, "bin/etcd", set)}, nil)
 		m.must(err)
 		if got, err := Open(Options{Place: dir + "/bundle"}).Version(t.Context(), etcd); got != want {

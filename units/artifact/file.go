@@ -2,7 +2,6 @@ package artifact
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"net/url"
 	"os"
@@ -23,21 +22,20 @@ type installedFile struct {
 func (f installedFile) ID() string { return "program " + f.path }
 
 func (f installedFile) Check(context.Context) (*bootstrap.Change, error) {
+	// A file that is right is not written again, so that its service runs on.
+	adopt := func(context.Context) error {
+		if err := os.Chmod(f.path, f.mode); err != nil {
+			return err
+		}
+		return writeReceipt(f.path, f.from.stamp)
+	}
 	switch current := f.isCurrent(); {
 	case current && readReceipt(f.path) == "": // a run was killed in between; else each would read it whole
-		return &bootstrap.Change{Summary: "note where it is from", Do: func(context.Context) error {
-			return errors.Join(os.Chmod(f.path, f.mode), writeReceipt(f.path, f.from.stamp))
-		}}, nil
+		return &bootstrap.Change{Summary: "note where it is from", Do: adopt}, nil
 	case current:
 		return host.CheckAccess(f.path, f.mode, "")
 	case f.from.digest != "" && verifyFile(f.path, f.from.digest) == nil:
-		// Not written again, so that its service runs on.
-		return &bootstrap.Change{Summary: "keep: it has the right digest", Do: func(context.Context) error {
-			if err := os.Chmod(f.path, f.mode); err != nil {
-				return err
-			}
-			return writeReceipt(f.path, f.from.stamp)
-		}}, nil
+		return &bootstrap.Change{Summary: "keep: it has the right digest", Do: adopt}, nil
 	}
 	return &bootstrap.Change{Summary: "install", Makes: host.FileThing(f.path), Replaces: host.Exists(f.path), Do: f.write}, nil
 }

@@ -30,6 +30,9 @@ type folder struct {
 func (f *folder) offer(p Program) (content, error) {
 	path := filepath.Join(f.path, p.File)
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		if p.Release != Go && !host.Exists(filepath.Join(f.path, "bin")) { // said once, not for each program
+			return content{}, fmt.Errorf("%s is no artefact folder, which has bin/kubelet and the other programs, cni/ and images/", f.path)
+		}
 		return content{}, fmt.Errorf("%s has no %s", f.path, p.File)
 	}
 	return localContent(path), nil
@@ -52,7 +55,7 @@ func (f *folder) version(ctx context.Context, p Program) (string, error) {
 	version, err := f.versions.get(ctx, teller, func() (string, error) { return askVersion(ctx, teller) })
 	if err != nil && f.packing && ctx.Err() == nil { // it may need a newer C library than the packing machine has
 		bootstrap.Progress(ctx, teller+" does not run here, so its version is taken from the settings, if they have one")
-		return cmp.Or(p.wanted(), Unversioned), nil
+		return cmp.Or(p.wanted(), unversioned), nil
 	}
 	return version, err
 }
@@ -68,7 +71,7 @@ func askVersion(ctx context.Context, path string) (string, error) {
 	if version := toldVersion.FindString(output); version != "" {
 		return version, nil
 	}
-	return Unversioned, nil
+	return unversioned, nil
 }
 
 func (f *folder) images() (images []Image, err error) {

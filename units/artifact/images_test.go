@@ -146,7 +146,7 @@ func TestContainerdImportsPulledImages(t *testing.T) {
 	digest := r.pushImage("dns/dns", ociTypes)
 	file := t.TempDir() + "/bundle"
 	pack := func(names ...string) error {
-		_, err := Open(Options{Mirror: r.https}).Bundle(m.context(), file, nil, names)
+		_, err := Open(Options{Mirror: r.https + "?signature=a"}).Bundle(m.context(), file, nil, names)
 		return err
 	}
 	m.must(pack("tool:1", "registry.invalid/dns/dns:1@"+digest))

@@ -79,7 +79,7 @@ type machine struct{ testing.TB }
 
 func blank(t testing.TB) machine {
 	m := machine{t}
-	for _, dir := range []string{Dir, bin, SourceDir, state.Dir} {
+	for _, dir := range []string{Dir, bin, sourceDir, state.Dir} {
 		m.must(os.RemoveAll(dir))
 	}
 	return m
@@ -114,9 +114,9 @@ func (m machine) apply(plan bootstrap.Resource) (changes []string, err error) {
 			changes = append(changes, event.ID+": "+event.Detail)
 		}
 	}}
-	before := m.files("/opt", SourceDir)
+	before := m.files("/opt", sourceDir)
 	m.must(runner.Run(m.context(), plan))
-	if after := m.files("/opt", SourceDir); before != after {
+	if after := m.files("/opt", sourceDir); before != after {
 		m.Errorf("the dry pass turned\n%s\ninto\n%s", before, after)
 	}
 	if err != nil {

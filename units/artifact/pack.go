@@ -93,24 +93,15 @@ func (s *Source) pulled(name string) (bundle.Input, error) {
 	}
 	puller := registry.Puller{Client: client, Arch: s.options.Arch, Locate: s.locate, Scratch: s.scratch}
 	return bundle.Input{Name: imagesFolder + "/" + image.FileName(), Open: func(ctx context.Context) (io.ReadCloser, int64, error) {
-		archive, err := s.stage(func(w io.Writer) error { return puller.Pull(ctx, image, w) })
+		archive, err := fetch.Scratch(s.scratch)
 		if err != nil {
 			return nil, 0, err
 		}
-		return rewound(archive)
+		pullErr := puller.Pull(ctx, image, archive)
+		size, err := archive.Seek(0, io.SeekCurrent)
+		if err := errors.Join(pullErr, err); err != nil {
+			return nil, 0, errors.Join(err, archive.Close())
+		}
+		return rewound(fetch.File{File: archive, Size: size})
 	}}, nil
-}
-
-// stage collects what write writes in a file with no name.
-func (s *Source) stage(write func(io.Writer) error) (fetch.File, error) {
-	file, err := fetch.Scratch(s.scratch)
-	if err != nil {
-		return fetch.File{}, err
-	}
-	writeErr := write(file)
-	size, err := file.Seek(0, io.SeekCurrent)
-	if err := errors.Join(writeErr, err); err != nil {
-		return fetch.File{}, errors.Join(err, file.Close())
-	}
-	return fetch.File{File: file, Size: size}, nil
 }

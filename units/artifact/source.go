@@ -179,7 +179,7 @@ func (s *Source) choose(ctx context.Context, p Program) (choice, error) {
 	if chosen.version, err = from.version(ctx, p); err != nil {
 		return choice{}, err
 	}
-	if chosen.version != Unversioned && !p.accepts(chosen.version) {
+	if chosen.version != unversioned && !p.accepts(chosen.version) {
 		return choice{}, fmt.Errorf("%s has %s %s, but version %s is set; unset that, or give other artefacts",
 			s.placeName(), p.Release.Name, chosen.version, p.wanted())
 	}
@@ -193,11 +193,11 @@ func (s *Source) placeName() string {
 	return s.options.Place
 }
 
-// Version is that of the program that Install gives, without a "v", or else Unversioned. A build has
+// Version is that of the program that Install gives, without a "v", or else unversioned. A build has
 // the version that is set for it.
 func (s *Source) Version(ctx context.Context, p Program) (string, error) {
 	if p.Build != nil {
-		return cmp.Or(p.wanted(), Unversioned), nil
+		return cmp.Or(p.wanted(), unversioned), nil
 	}
 	chosen, err := s.choose(ctx, p)
 	return chosen.version, refusal(ctx, err)

@@ -38,7 +38,7 @@ func (s *Source) toolchainSteps(ctx context.Context) ([]bootstrap.Resource, erro
 		return nil, refusal(ctx, err)
 	}
 	path := Go.folderOf(chosen.version)
-	return []bootstrap.Resource{chosen.place.prepare(), s.unpacked(path, chosen.content), host.Symlink{Path: goRoot, Target: path}}, nil
+	return []bootstrap.Resource{chosen.place.prepare(), unpacked(path, chosen.content), host.Symlink{Path: goRoot, Target: path}}, nil
 }
 
 func installedToolchain() (path, version string) {

@@ -75,22 +75,14 @@ func syncFilesystem(path string) error {
 }
 
 // unpacked is the tree of an archive. A folder that wraps everything else is left out.
-func (s *Source) unpacked(path string, archive content) tree {
+func unpacked(path string, archive content) tree {
 	return tree{path: path, stamp: archive.stamp, fill: func(ctx context.Context, empty string) (string, error) {
-		packed, _, err := archive.open(ctx)
+		packed, size, err := archive.open(ctx)
 		if err != nil {
 			return "", err
 		}
 		defer packed.Close()
-		file, err := s.stage(func(w io.Writer) error {
-			_, err := io.Copy(w, packed)
-			return err
-		})
-		if err != nil {
-			return "", err
-		}
-		defer file.Close()
-		if err := unpack.Into(ctx, file.Reader(), empty); err != nil {
+		if err := unpack.Into(ctx, packed, size, empty); err != nil {
 			return "", err
 		}
 		top, err := os.ReadDir(empty)

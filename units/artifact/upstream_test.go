@@ -138,6 +138,7 @@ func TestWhatCameFromAFolderStays(t *testing.T) {
 	dir := t.TempDir()
 	kubelet, kubectl := program(Kubernetes, "bin/kubelet", ""), program(Kubernetes, "bin/kubectl", "")
 	newer := program(Kubernetes, "bin/kubelet", "1.35.7")
+	m.refuses("is no artefact folder", Options{Place: dir}, kubelet)
 	m.write(dir+"/bin/kubelet", script("kubelet 1.34.3"))
 	m.refuses("has no bin/kubectl", Options{Place: dir}, kubelet, kubectl)
 	m.refuses("has kubernetes 1.34.3, but version 1.35.7 is set", Options{Place: dir}, newer)

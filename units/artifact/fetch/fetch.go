@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -28,6 +29,8 @@ const (
 	// leastPause spares a struggling server the quick first attempts of bootstrap.Retry.
 	leastPause   = 250 * time.Millisecond
 	longestPause = time.Minute
+
+	noWayThere = "a machine with no way there needs a proxy, or local --artifacts"
 )
 
 // A Client downloads a few files at a time, through the proxy that the environment names.
@@ -173,6 +176,8 @@ func (t *transfer) get(ctx context.Context) (*http.Response, error) {
 	if withURL := new(url.Error); errors.As(err, &withURL) {
 		err = withURL.Err
 	}
+	var lookup *net.DNSError
+	var dial *net.OpError
 	switch {
 	case err == nil:
 		return response, nil
@@ -180,6 +185,10 @@ func (t *transfer) get(ctx context.Context) (*http.Response, error) {
 		return nil, fmt.Errorf("redirected: %w", refused)
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return nil, fmt.Errorf("%w; check the clock, or add the server's CA to this machine's", err)
+	case errors.As(err, &lookup): // its own text has a port that differs with each attempt
+		return nil, bootstrap.NotYetf("cannot look up %s in DNS; %s", lookup.Name, noWayThere)
+	case errors.As(err, &dial) && dial.Op == "dial":
+		return nil, bootstrap.NotYetf("%s; %s", err, noWayThere)
 	default:
 		return nil, bootstrap.NotYetf("%s", Redact(err.Error()))
 	}

@@ -174,6 +174,18 @@ func TestHopelessDownloadsFailAndKeepSecrets(t *testing.T) {
 	}
 }
 
+func TestASiteOutOfReachNamesTheWaysRound(t *testing.T) {
+	t.Parallel()
+	gone := httptest.NewServer(nil)
+	gone.Close()
+	for address, want := range map[string]string{gone.URL: "connection refused", "http://no..name": "cannot look up no..name"} {
+		_, err := fetch.NewClient(time.Minute).Bytes(t.Context(), fetch.Request{URL: address, Pinned: true, Impatient: true})
+		if text := fmt.Sprint(err); !bootstrap.IsNotYet(err) || !strings.Contains(text, want) || !strings.Contains(text, "--artifacts") {
+			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}
+
 func TestRedactLeavesOnlyTheAddress(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		secret := rapid.StringMatching(`[a-z0-9]{0,3}[@/?#%:=&]{0,2}[a-z0-9]{0,3}`).Draw(t, "secret")

@@ -105,7 +105,7 @@ func (p Puller) Pull(ctx context.Context, image Image, w io.Writer) error {
 	if site == "docker.io" {
 		site = "registry-1.docker.io"
 	}
-	repo := &repository{client: p.Client, base: p.Locate(site + "/v2/" + name), name: name}
+	repo := &repository{client: p.Client, name: name, locate: func(path string) string { return p.Locate(site + "/v2/" + name + "/" + path) }}
 	found, err := p.choose(ctx, repo, image)
 	if err != nil {
 		return err

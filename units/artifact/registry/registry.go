@@ -20,9 +20,9 @@ const largestDocument = 4 << 20
 // repository is one image's part of a registry.
 type repository struct {
 	client *fetch.Client
-	// base is the URL of /v2/NAME.
-	base, name string
-	token      string
+	// locate gives the URL of a path below /v2/NAME/.
+	locate      func(path string) string
+	name, token string
 }
 
 // authorized calls get, and again with a new token if the registry asks for one. Tokens last only minutes,
@@ -83,7 +83,7 @@ func (r *repository) renewToken(ctx context.Context, challenge string) error {
 
 // manifest gets a manifest or an index by digest, or by tag if the digest is empty.
 func (r *repository) manifest(ctx context.Context, tag string, digest fetch.Digest) (parsed manifest, err error) {
-	request := fetch.Request{URL: r.base + "/manifests/" + cmp.Or(string(digest), tag), Pinned: digest != "", Limit: largestDocument}
+	request := fetch.Request{URL: r.locate("manifests/" + cmp.Or(string(digest), tag)), Pinned: digest != "", Limit: largestDocument}
 	err = r.authorized(ctx, request, func(request fetch.Request) (err error) {
 		parsed.text, err = r.client.Bytes(ctx, request)
 		return err
@@ -105,7 +105,7 @@ func (r *repository) blob(ctx context.Context, wanted descriptor, dir string) (f
 	if err != nil {
 		return file, err
 	}
-	err = r.authorized(ctx, fetch.Request{URL: r.base + "/blobs/" + string(digest), Limit: wanted.Size}, func(request fetch.Request) (err error) {
+	err = r.authorized(ctx, fetch.Request{URL: r.locate("blobs/" + string(digest)), Limit: wanted.Size}, func(request fetch.Request) (err error) {
 		file, err = r.client.File(ctx, request, digest, dir)
 		return err
 	})

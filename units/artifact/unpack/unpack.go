@@ -3,6 +3,7 @@ package unpack
 
 import (
 	"archive/tar"
+	"bufio"
 	"bytes"
 	"compress/gzip"
 	"context"
@@ -32,9 +33,9 @@ type archive struct {
 }
 
 // open tells the compression by the first bytes.
-func open(packed *io.SectionReader) (*archive, error) {
-	magic := make([]byte, 4)
-	_, err := packed.ReadAt(magic, 0)
+func open(from io.Reader, size int64) (*archive, error) {
+	packed := bufio.NewReaderSize(from, 64<<10)
+	magic, err := packed.Peek(4)
 	stream := io.NopCloser(packed)
 	switch {
 	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
@@ -49,7 +50,7 @@ func open(packed *io.SectionReader) (*archive, error) {
 		return nil, notAnArchive(err)
 	}
 	// Both limits count: headers take from the stream and not from the files, holes the other way round.
-	room := Limit(packed.Size())
+	room := Limit(size)
 	return &archive{entries: tar.NewReader(&bounded{stream, room}), closer: stream, room: room}, nil
 }
 
@@ -91,7 +92,7 @@ func (a *archive) next() (*tar.Header, error) {
 
 // File reads the regular file name of an archive.
 func File(packed *io.SectionReader, name string) (content io.ReadCloser, size int64, err error) {
-	a, err := open(packed)
+	a, err := open(packed, packed.Size())
 	if err != nil {
 		return nil, 0, err
 	}
@@ -115,9 +116,9 @@ func (a *archive) find(name string) (int64, error) {
 	}
 }
 
-// Into unpacks everything into the folder dir. Owners and special mode bits are dropped.
-func Into(ctx context.Context, packed *io.SectionReader, dir string) error {
-	a, err := open(packed)
+// Into unpacks an archive of size bytes into the folder dir. Owners and special mode bits are dropped.
+func Into(ctx context.Context, packed io.Reader, size int64, dir string) error {
+	a, err := open(packed, size)
 	if err != nil {
 		return err
 	}

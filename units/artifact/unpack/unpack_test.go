@@ -28,6 +28,10 @@ func section(content []byte) *io.SectionReader {
 	return io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content)))
 }
 
+func into(t *testing.T, packed *io.SectionReader, dir string) error {
+	return unpack.Into(t.Context(), packed, packed.Size(), dir)
+}
+
 func archiveOf(headers ...tar.Header) *io.SectionReader {
 	var packed bytes.Buffer
 	compressor, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
@@ -46,7 +50,7 @@ func TestNoArchiveWritesOutsideItsFolder(t *testing.T) {
 	_ = os.WriteFile(victim, []byte("untouched"), 0o644)
 	untouched := func(fail func(string, ...any), headers ...tar.Header) {
 		_, _ = os.RemoveAll(inside), os.Mkdir(inside, 0o755)
-		_ = unpack.Into(t.Context(), archiveOf(headers...), inside)
+		_ = into(t, archiveOf(headers...), inside)
 		content, _ := os.ReadFile(victim)
 		if entries, _ := os.ReadDir(outside); len(entries) != 2 || string(content) != "untouched" {
 			fail("found %v and %q", entries, content)
@@ -74,7 +78,7 @@ func TestBombsAreRefused(t *testing.T) {
 	if _, _, err := unpack.File(zeros, "zeros"); !errors.Is(err, unpack.ErrBomb) {
 		t.Errorf("zeros: %v", err)
 	}
-	if err := unpack.Into(t.Context(), section(sparse), t.TempDir()); !errors.Is(err, unpack.ErrBomb) {
+	if err := into(t, section(sparse), t.TempDir()); !errors.Is(err, unpack.ErrBomb) {
 		t.Errorf("holes: %v", err)
 	}
 }
@@ -88,7 +92,7 @@ func TestReadsWhatTarWrites(t *testing.T) {
 			t.Fatal(err)
 		}
 		to := t.TempDir()
-		if err := unpack.Into(t.Context(), section(packed), to); err != nil {
+		if err := into(t, section(packed), to); err != nil {
 			t.Fatal(compression, err)
 		}
 		for _, name := range []string{"d/run", "soft", "hard"} {
@@ -97,7 +101,7 @@ func TestReadsWhatTarWrites(t *testing.T) {
 				t.Errorf("%s %s: %v, %v", compression, name, info, err)
 			}
 		}
-		if err := unpack.Into(t.Context(), section(packed[:len(packed)/2]), t.TempDir()); err == nil {
+		if err := into(t, section(packed[:len(packed)/2]), t.TempDir()); err == nil {
 			t.Errorf("%s: half an archive passes", compression)
 		}
 	}
