@@ -25,6 +25,7 @@ import (
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.checks", "12")
+	_ = os.Setenv("NO_PROXY", "*")
 	m.Run()
 }
 
