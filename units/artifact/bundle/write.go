@@ -102,7 +102,7 @@ func pack(ctx context.Context, frame *os.File, input Input, last bool) (Entry, e
 
 // writeFrame writes one tar entry as one zstd frame. The last also holds tar's end mark.
 func writeFrame(w io.Writer, name string, content io.Reader, size int64, last bool) error {
-	encoder, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedBetterCompression), zstd.WithEncoderConcurrency(1))
+	encoder, err := zstd.NewWriter(w, zstd.WithEncoderConcurrency(1))
 	if err != nil {
 		return err
 	}
