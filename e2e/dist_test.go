@@ -57,6 +57,7 @@ func TestPackages(t *testing.T) {
 	m, n := boot(t, "m", 10), boot(t, "n1", 11)
 	m.sh(t, "dpkg -i /mnt/share/bootstrap.deb; test -s /usr/share/bash-completion/completions/bootstrap; test ! -e /var/lib/bootstrap")
 	n.sh(t, "tar -xf /mnt/share/installed.tar -C /; test -s /usr/local/share/bash-completion/completions/bootstrap")
+	n.try("/usr/local/bin/bootstrap reset --yes").exits(t, 0, "this machine is reset") // with nothing to undo
 	together(t, map[host]string{m: "/usr/bin/" + asMaster, n: "/usr/local/bin/" + asNode})
 	m.runsAPod(t, "m", "n1")
 	m.sh(t, "dpkg -r bootstrap; test ! -e /usr/bin/bootstrap; systemctl restart bootstrap-agent kube-addons")

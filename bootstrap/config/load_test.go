@@ -174,3 +174,9 @@ func TestNumberedRangesTileTheClusterRange(t *testing.T) {
 		}
 	})
 }
+
+func TestAMachineThatIsNotSetUpHasNoServiceAddresses(t *testing.T) {
+	if blank := (Cluster{}); blank.APIServiceIP().IsValid() || blank.DNSServiceIP().IsValid() {
+		t.Errorf("got %s and %s", blank.APIServiceIP(), blank.DNSServiceIP())
+	}
+}

@@ -131,8 +131,11 @@ func (c Cluster) APINames() []string {
 	return []string{kube.ServerName, "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + c.DNSDomain, "localhost"}
 }
 
-// Offset is the n-th address of an IPv4 range.
+// Offset is the n-th address of an IPv4 range. A machine that is not set up has no ranges, and so none.
 func Offset(prefix netip.Prefix, n int) netip.Addr {
+	if !prefix.IsValid() {
+		return netip.Addr{}
+	}
 	bytes := prefix.Addr().As4()
 	binary.BigEndian.PutUint32(bytes[:], binary.BigEndian.Uint32(bytes[:])+uint32(n)) //nolint:gosec // callers stay within the range
 	return netip.AddrFrom4(bytes)
