@@ -104,15 +104,15 @@ type Cluster struct {
 	Minions int `json:"minions,omitempty"`
 }
 
-// NodeRangeBits is the prefix length of the pod ranges that are numbered and handed out.
-const NodeRangeBits = 24
+// nodeRangeBits is the prefix length of the pod ranges that are numbered and handed out.
+const nodeRangeBits = 24
 
 // Ranges is how many numbered pod ranges the cluster range holds.
-func (c Cluster) Ranges() int { return 1 << (NodeRangeBits - c.Range.Bits()) }
+func (c Cluster) Ranges() int { return 1 << (nodeRangeBits - c.Range.Bits()) }
 
 // NumberedRange is the i-th pod range: 0 is the first master's, and i is minion i's.
 func (c Cluster) NumberedRange(i int) netip.Prefix {
-	return netip.PrefixFrom(Offset(c.Range, i<<(32-NodeRangeBits)), NodeRangeBits)
+	return netip.PrefixFrom(Offset(c.Range, i<<(32-nodeRangeBits)), nodeRangeBits)
 }
 
 // Holds reports whether podRange lies within the cluster range.
@@ -131,8 +131,11 @@ func (c Cluster) APINames() []string {
 	return []string{kube.ServerName, "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + c.DNSDomain, "localhost"}
 }
 
-// Offset is the n-th address of an IPv4 range.
+// Offset is the n-th address of an IPv4 range. A machine that is not set up has no ranges, and so none.
 func Offset(prefix netip.Prefix, n int) netip.Addr {
+	if !prefix.IsValid() {
+		return netip.Addr{}
+	}
 	bytes := prefix.Addr().As4()
 	binary.BigEndian.PutUint32(bytes[:], binary.BigEndian.Uint32(bytes[:])+uint32(n)) //nolint:gosec // callers stay within the range
 	return netip.AddrFrom4(bytes)

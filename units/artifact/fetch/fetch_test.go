@@ -25,6 +25,7 @@ import (
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.checks", "12")
+	_ = os.Setenv("NO_PROXY", "*")
 	m.Run()
 }
 
@@ -170,6 +171,18 @@ func TestHopelessDownloadsFailAndKeepSecrets(t *testing.T) {
 		left, _ := os.ReadDir(dir)
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "secret") || len(left) > 0 {
 			t.Errorf("want %q, got %v, left %v", want, err, left)
+		}
+	}
+}
+
+func TestASiteOutOfReachNamesTheWaysRound(t *testing.T) {
+	t.Parallel()
+	gone := httptest.NewServer(nil)
+	gone.Close()
+	for address, want := range map[string]string{gone.URL: "connection refused", "http://no..name": "cannot look up no..name"} {
+		_, err := fetch.NewClient(time.Minute).Bytes(t.Context(), fetch.Request{URL: address, Pinned: true, Impatient: true})
+		if text := fmt.Sprint(err); !bootstrap.IsNotYet(err) || !strings.Contains(text, want) || !strings.Contains(text, "--artifacts") {
+			t.Errorf("want %q, got %v", want, err)
 		}
 	}
 }
