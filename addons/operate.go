@@ -41,8 +41,9 @@ func Report(_ context.Context, m *machine.Machine) []setup.Section {
 	if err := status.Err(); err != nil && len(section.Items) == 0 {
 		section.Items = append(section.Items, setup.Judge(service, err, next))
 	}
-	all.Detail = fmt.Sprint(objects, " objects")
-	section.Items = append(section.Items, all)
+	if all.Detail = fmt.Sprint(objects, " objects"); objects > 0 || len(all.Parts) > 0 || len(section.Items) == 0 {
+		section.Items = append(section.Items, all)
+	}
 	if len(status.Removed) > 0 {
 		section.Items = append(section.Items, setup.Item{Name: string(LeftOver), Detail: fmt.Sprint(len(status.Removed), " objects"), Parts: objectItems(status.Removed)})
 	}

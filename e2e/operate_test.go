@@ -149,7 +149,7 @@ func TestOperating(t *testing.T) {
 }
 
 func testStatus(t *testing.T, m, n1 host) {
-	contains(t, m.sh(t, healthy), "ok: grains, network, units, addons", "ok: etcd, apiserver", "sdn on eth2 with MTU 1450 and 1 peers", "valid until 20", "applied 6 objects", "slowest of")
+	contains(t, m.sh(t, healthy), "ok: grains, network, units, addons", "ok: etcd, apiserver", "sdn on eth2, MTU 1450, peers: 1", "valid until 20", "applied 6 objects", "slowest of")
 	m.write(t, "/etc/kubernetes/addons/bad.yaml", "a: [\n")
 	m.sh(t, "systemctl stop scheduler; echo >>/etc/default/kubelet")
 	m.until(t, "! bootstrap status >/tmp/status && grep bad.yaml /tmp/status")

@@ -29,6 +29,7 @@ func TestOneMachine(t *testing.T) {
 		equal(t, solo.sh(t, "cat /etc/kubernetes/pki/ca.crt"), ca)
 	})
 	t.Run("it runs pods", func(t *testing.T) {
+		contains(t, solo.sh(t, "bootstrap check | tr -s ' '"), "no other node", "DNS 10.96.0.10 ok") // it waits for the DNS pod
 		solo.sh(t, "first-pod solo")
 		solo.webPod(t, "a", "solo")
 		solo.webPod(t, "b", "solo")
@@ -64,6 +65,7 @@ func (h host) testBadInput(t *testing.T) {
 		"bootstrap --artifacts /nowhere":                                 {"artifacts", "/nowhere"},
 		"bootstrap --artifacts /tmp":                                     {"artifacts", "bin/kubelet"},
 		"bootstrap --artifacts /tmp/foreign":                             {"artifacts", "does not run here"},
+		"bootstrap enter x":                                              {"no pods run here"},
 		"bootstrap --dry-run agent":                                      {"--dry-run does not apply"},
 		"bootstrap --master " + masterIP + artifacts:                     {"token"},
 		"MASTER_NAME= " + asSingle:                                       {"master"},

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"text/tabwriter"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,7 +21,11 @@ import (
 	"bootstrap/bootstrap/setup"
 )
 
-const trialsAtOnce = 64
+const (
+	trialsAtOnce = 64
+	// servicePatience lets kube-proxy and the DNS pod catch up with a run that has just ended.
+	servicePatience = 15 * time.Second
+)
 
 // CheckCommand is `bootstrap check`.
 var CheckCommand = cli.Command{
@@ -41,6 +46,7 @@ var CheckCommand = cli.Command{
 		if !m.InCluster {
 			return bootstrap.Refuse("this machine is in no cluster, so there is no list of nodes to check")
 		}
+		ctx = bootstrap.WithProgress(ctx, func(reason string) { fmt.Fprintln(call.Stderr, "waiting:", reason) })
 		return check(ctx, m, call.Stdout)
 	},
 }
@@ -91,7 +97,11 @@ func check(ctx context.Context, m *machine.Machine, out io.Writer) error {
 	}
 	l := layout{m, peers.usable(m)}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "NODE\tADDRESS\tPODS\tWAY\tTCP\tUDP\t%d BYTES\n", m.PodMTU())
+	if len(l.peers) > 0 {
+		fmt.Fprintf(table, "NODE\tADDRESS\tPODS\tWAY\tTCP\tUDP\t%d BYTES\n", m.PodMTU())
+	} else {
+		fmt.Fprintln(table, "There is no other node.")
+	}
 	for _, v := range l.tryAll(ctx) {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", v.Name, v.Address, v.Range, l.wayTo(v.Peer), word(v.tcp), word(v.udp), word(v.fullSize))
 		problems = append(problems, v.problem)
@@ -101,7 +111,7 @@ func check(ctx context.Context, m *machine.Machine, out io.Writer) error {
 			fmt.Fprintf(table, "%s\t%s\t%s\tnot ours\t-\t-\t-\n", peer.Name, peer.Address, peer.Range)
 		}
 	}
-	service, dns := l.tryService(ctx), l.tryDNS(ctx)
+	service, dns := l.tryServices(ctx, errors.Join(problems...) == nil)
 	fmt.Fprintf(table, "\nService\t%s\t%s\nDNS\t%s\t%s\n", m.Cluster.APIServiceIP(), word(service), m.Cluster.DNSServiceIP(), word(dns))
 	if errors.Is(dns, errNoDNS) {
 		dns = nil
@@ -119,6 +129,19 @@ func word(err error) string {
 		return "not installed"
 	}
 	return "FAILED"
+}
+
+// tryServices is patient only where no other failure would explain theirs.
+func (l layout) tryServices(ctx context.Context, patient bool) (service, dns error) {
+	began := time.Now()
+	_ = bootstrap.Retry(ctx, func(ctx context.Context) error { // the outcome is in service and dns
+		service, dns = l.tryService(ctx), l.tryDNS(ctx)
+		if failed := service != nil || (dns != nil && !errors.Is(dns, errNoDNS)); failed && patient && time.Since(began) < servicePatience {
+			return bootstrap.NotYetf("Services and DNS do not answer yet")
+		}
+		return nil
+	})
+	return service, dns
 }
 
 func (l layout) tryService(ctx context.Context) error {

@@ -67,7 +67,11 @@ func (l layout) tunnel() bootstrap.Resource {
 
 // noLink removes a link of ours that is no longer wanted.
 func noLink(name string) bootstrap.Resource {
-	return bootstrap.Func("no link "+name+" of ours", func(context.Context) (*bootstrap.Change, error) {
+	id := "link " + name
+	if found, _ := findLink(name); found == nil {
+		id = "no " + id
+	}
+	return bootstrap.Func(id, func(context.Context) (*bootstrap.Change, error) {
 		found, err := findLink(name)
 		if found == nil {
 			return nil, err

@@ -21,7 +21,7 @@ func Status(_ context.Context, m *machine.Machine) []setup.Section {
 	if m.Way() == config.NoNetwork {
 		return []setup.Section{{Name: "network", Items: items}}
 	}
-	items[0].Detail = fmt.Sprintf("on %s with MTU %d and %d peers", m.NICName, m.PodMTU(), len(peers))
+	items[0].Detail = fmt.Sprintf("on %s, MTU %d, peers: %d", m.NICName, m.PodMTU(), len(peers))
 	if err := policy.Failure(); err != nil {
 		items = append(items, setup.Judge("NetworkPolicy", err, "see the log of bootstrap-agent"))
 	}

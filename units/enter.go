@@ -24,6 +24,9 @@ var EnterCommand = cli.Command{
 		if err := setup.RequireRoot(); err != nil {
 			return err
 		}
+		if !host.Exists(containerdSocket) {
+			return bootstrap.Refuse("no pods run here, as containerd does not; `bootstrap status` shows how this machine is")
+		}
 		pid, err := findPod(ctx, call.Args[0])
 		if err != nil {
 			return err

@@ -106,7 +106,12 @@ func (s Symlink) Check(context.Context) (*bootstrap.Change, error) {
 type Absent string
 
 // ID implements bootstrap.Resource.
-func (a Absent) ID() string { return "no file of ours at " + string(a) }
+func (a Absent) ID() string {
+	if Exists(string(a)) {
+		return "file " + string(a)
+	}
+	return "no file " + string(a)
+}
 
 // Check implements bootstrap.Resource.
 func (a Absent) Check(context.Context) (*bootstrap.Change, error) {

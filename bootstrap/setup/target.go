@@ -27,7 +27,7 @@ func loadTarget(ctx context.Context, sources config.Sources, setsUp bool) (*targ
 		sources.Remembered, _, err = machine.Remembered.Load()
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		return nil, errors.Join(RequireRoot(), err)
+		return nil, cmp.Or(RequireRoot(), err)
 	} else if err != nil {
 		return nil, err
 	}

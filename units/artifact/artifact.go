@@ -62,6 +62,9 @@ var (
 	}
 )
 
+// linked is the releases whose programs are run through links, and are removed when none leads to them.
+var linked = []Release{Kubernetes, Etcd, Containerd, Runc, CNIPlugins, Cadvisor, {Name: "bootstrap"}}
+
 // A Program is one executable of a release.
 type Program struct {
 	Release Release

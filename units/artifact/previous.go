@@ -93,7 +93,7 @@ func NoneUnused(linkFolders ...string) bootstrap.Resource {
 				used[target] = true
 			}
 		}
-		for _, release := range []Release{Kubernetes, Etcd, Containerd, Runc, CNIPlugins, Cadvisor, {Name: "bootstrap"}} {
+		for _, release := range linked {
 			files, _ := filepath.Glob(release.folderOf("*") + "/[^.]*")
 			for _, file := range files {
 				if !used[file] && filepath.Dir(file) != release.folderOf(builtVersion) {

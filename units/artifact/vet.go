@@ -3,6 +3,7 @@ package artifact
 import (
 	"context"
 	"fmt"
+	"sync"
 )
 
 // Vet refuses, all together, what would stop the programs from being installed. It changes nothing.
@@ -10,23 +11,26 @@ func (s *Source) Vet(ctx context.Context, programs []Program) error {
 	if _, err := s.place(ctx); err != nil {
 		return refusal(ctx, err)
 	}
-	var problems []error
+	choices, problems := make([]choice, len(programs)), make([]error, len(programs))
+	var asking sync.WaitGroup // each program takes a while to tell its version
+	for i, p := range programs {
+		if p.Build == nil {
+			asking.Go(func() { choices[i], problems[i] = s.choose(ctx, p) })
+		}
+	}
+	asking.Wait()
 	staying := map[Release]string{}
 	var missing []Program
-	for _, p := range programs {
-		if p.Build != nil {
-			problems = append(problems, s.vetBuild(ctx, p))
-			continue
-		}
-		chosen, err := s.choose(ctx, p)
-		switch {
-		case err != nil:
-			problems = append(problems, err)
+	for i, p := range programs {
+		switch chosen := choices[i]; {
+		case p.Build != nil:
+			problems[i] = s.vetBuild(ctx, p)
+		case problems[i] != nil:
 		case chosen.stays:
 			staying[p.Release] = chosen.version
 		case !chosen.current:
 			missing = append(missing, p)
-			problems = append(problems, chosen.place.vet(ctx, p))
+			problems[i] = chosen.place.vet(ctx, p)
 		}
 	}
 	for _, p := range missing {
