@@ -8,7 +8,7 @@ linters:
     depguard:
       rules:
         shared-code-imports-no-phase:
-          files: ["**/bootstrap/*.go", "**/bootstrap/{cli,cluster,config,grains,host,kube,machine,pki,setup,state}/*.go", "**/bootstrap/cloudinit/**", "!**/main.go"]
+          files: ["**/bootstrap/*.go", "**/bootstrap/{backup,cli,cluster,config,etcd,grains,host,kube,machine,pki,setup,state,userdata,yamlerror}/*.go", "**/bootstrap/cloudinit/**", "!**/main.go"]
           deny:
             - {pkg: bootstrap/network, desc: imports run one way}
             - {pkg: bootstrap/units, desc: imports run one way}
