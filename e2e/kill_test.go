@@ -54,7 +54,8 @@ func (h host) interrupt(t *testing.T, command string, moment time.Duration, cutP
 	if ca != "" {
 		equal(t, h.sh(t, authority), ca)
 	}
-	equal(t, h.sh(t, `find /etc /opt /usr/local /var/lib/bootstrap /var/lib/kubelet/pki -regextype egrep -regex '.*/\.[^/]*[0-9]{9,}'`), "")
+	// A power cut can leave one of systemd-sysusers' own, which begin with ".#".
+	equal(t, h.sh(t, `find /etc /opt /usr/local /var/lib/bootstrap /var/lib/kubelet/pki -regextype egrep -regex '.*/\.[^/#]*[0-9]{9,}'`), "")
 }
 
 // TestOrderOfWrites shows what a lab's power cut cannot, since that keeps the page cache.

@@ -74,7 +74,9 @@ func HasLeft(node kube.Node) bool { return node.Annotations[leftKey] != "" }
 
 // notReported is for a Node whose kubelet has yet to start. That reports its readiness at once only if it finds
 // such a condition to update, and else up to ten seconds later.
-var notReported = kube.Conditions{{Type: "Ready", Status: "False", Reason: "Joining", Message: "the kubelet has not reported yet"}}
+func notReported() kube.Conditions {
+	return kube.Conditions{{Type: "Ready", Status: "False", Reason: "Joining", Message: "the kubelet has not reported yet"}}
+}
 
 // newNode is the Node that a claim asks for. Kubelets don't register themselves: a Node has its range
 // from its first moment, and one that was deleted stays so until its machine joins again.
@@ -86,7 +88,7 @@ func newNode(name string, c claim, podRange netip.Prefix, cluster config.Cluster
 		Status: kube.NodeStatus{
 			// As the kubelet will report them. kube-proxy and the request for a serving certificate wait for them.
 			Addresses:  []kube.NodeAddress{{Type: "InternalIP", Address: c.Address.String()}, {Type: "Hostname", Address: name}},
-			Conditions: notReported,
+			Conditions: notReported(),
 		},
 	}
 	if cluster.ExternalCloud {
@@ -146,7 +148,7 @@ func OwnNode(m *machine.Machine) bootstrap.Resource {
 func ReportForgotten(m *machine.Machine) bootstrap.Resource {
 	return object(m, "node "+m.NodeName, func(context.Context, *kube.Client) (string, write, error) {
 		return "mark as not Ready until its kubelet reports", func(ctx context.Context, client *kube.Client) error {
-			_, err := kube.Patch(ctx, client, nodePath(m.NodeName)+"/status", kube.Node{Status: kube.NodeStatus{Conditions: notReported}})
+			_, err := kube.Patch(ctx, client, nodePath(m.NodeName)+"/status", kube.Node{Status: kube.NodeStatus{Conditions: notReported()}})
 			return err
 		}, nil
 	})

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 // SystemPath is where programs are looked for. It is the services' PATH too, whereas the caller's can
@@ -41,6 +42,8 @@ func Pipe(ctx context.Context, input io.Reader, program string, args ...string) 
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Stdin, cmd.Stderr = input, &stderr
+	// What may not be cancelled is also kept from signals to our process group, such as Ctrl-C's.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: ctx.Done() == nil}
 	out, err := cmd.Output()
 	if err != nil {
 		if ctx.Err() != nil {
