@@ -12,7 +12,8 @@ import (
 const everything = `find / -xdev \( -path /var/log/journal -o -path /tmp -o -path /var/tmp -o -path /var/lib/systemd -o -path '/var/lib/bootstrap-saved-*' \
 		-o -path /root/.kube \) -prune -o -print | grep -vE '^/etc/(.pwd.lock|(passwd|group|g?shadow)-)$' | sort
 	find /var/lib/kubelet /var/lib/containerd /run/containerd /run/cni-ipam /run/bootstrap /sys/fs/cgroup/{,*/}kubepods* 2>/dev/null || true
-	cat /etc/passwd /etc/group; findmnt -rno TARGET | grep -v /run/netns$; { ip -o link | cut -d' ' -f2; ip route; } | grep -v eth2; ps -eo comm= | grep -v '^(' | sort -u
+	cat /etc/passwd /etc/group; findmnt -rno TARGET | grep -v /run/netns$; { ip -o link | cut -d' ' -f2; ip route; } | grep -v eth2
+	running=$(ps -eo comm=); grep -v '^(' <<<"$running" | sort -u # in a pipeline, ps may or may not see the rest
 	nft list ruleset | grep -iE 'kube|cni|bootstrap' || true`
 
 func sameLines(t *testing.T, got, want string) {
