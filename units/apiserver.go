@@ -11,7 +11,6 @@ import (
 	"bootstrap/bootstrap/backup"
 	"bootstrap/bootstrap/cluster"
 	"bootstrap/bootstrap/etcd"
-	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/bootstrap/pki"
@@ -34,7 +33,7 @@ func apiserver(m *machine.Machine) Component {
 		Healthy:  apiAnswers(m, "/readyz"),
 		Then:     []bootstrap.Resource{cluster.Publish(m)},
 	}
-	if host.Exists(backup.Snapshot) {
+	if backup.Restoring() {
 		c.Then = []bootstrap.Resource{bootstrap.Sequence(cluster.Publish(m), cluster.ReportForgotten(m))}
 	}
 	if m.Founds() && !m.Established {

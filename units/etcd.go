@@ -88,7 +88,7 @@ func etcdJoined(m *machine.Machine) bootstrap.Resource {
 		return etcdFirstMembers.Save(ctx, strings.Join(list, ","))
 	})
 	return bootstrap.Later("etcd", func(context.Context) ([]bootstrap.Resource, error) {
-		if etcd.HasData() || host.Exists(backup.Snapshot) {
+		if etcd.HasData() || backup.Restoring() {
 			return nil, nil
 		}
 		others := m.ViaOtherMasters()

@@ -49,8 +49,8 @@ func Plan(m *machine.Machine) bootstrap.Resource {
 	if workers(m) {
 		chains = append(chains, cluster.OwnNode(m))
 	}
-	plan := claims                                    // first, while the folders are still empty
-	if m.IsMaster() && host.Exists(backup.Snapshot) { // before etcd has a unit that could start it empty
+	plan := claims                          // first, while the folders are still empty
+	if m.IsMaster() && backup.Restoring() { // before etcd has a unit that could start it empty
 		plan = append(plan, keys, etcdRestored(m))
 	}
 	if m.Established {

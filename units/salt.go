@@ -23,18 +23,16 @@ const (
 func salt(m *machine.Machine) Component {
 	given := m.Components[config.Salt]
 	const script = artifact.Dir + "/salt/bootstrap-salt.sh"
-	install := bootstrap.Func("salt-minion", func(context.Context) (*bootstrap.Change, error) {
-		return &bootstrap.Change{Summary: "install", Do: func(ctx context.Context) error {
-			args := []string{script, "-X", "stable"} // -X: do not start it
-			if given.Version != "" {
-				args = append(args, given.Version)
-			}
-			_, err := host.Command(ctx, "sh", args...)
-			if err == nil && host.FindProgram("salt-minion") == "" {
-				err = errors.New("the script ended well, but there is no program salt-minion")
-			}
-			return err
-		}}, nil
+	install := bootstrap.Step("salt-minion", "install", func(ctx context.Context) error {
+		args := []string{script, "-X", "stable"} // -X: do not start it
+		if given.Version != "" {
+			args = append(args, given.Version)
+		}
+		_, err := host.Command(ctx, "sh", args...)
+		if err == nil && host.FindProgram("salt-minion") == "" {
+			err = errors.New("the script ended well, but there is no program salt-minion")
+		}
+		return err
 	})
 	installed := bootstrap.Later("salt-minion", func(context.Context) ([]bootstrap.Resource, error) {
 		if host.FindProgram("salt-minion") != "" {

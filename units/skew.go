@@ -10,7 +10,6 @@ import (
 
 	"bootstrap/bootstrap/backup"
 	"bootstrap/bootstrap/cluster"
-	"bootstrap/bootstrap/host"
 	"bootstrap/bootstrap/kube"
 	"bootstrap/bootstrap/machine"
 	"bootstrap/units/artifact"
@@ -96,7 +95,7 @@ func vetSkew(ctx context.Context, m *machine.Machine) error {
 }
 
 func vetBackupPossible(ctx context.Context) error {
-	if running, err := system().isRunning(ctx, "etcd"); err != nil || running || upgrading() || host.Exists(backup.Snapshot) {
+	if running, err := system().isRunning(ctx, "etcd"); err != nil || running || upgrading() || backup.Restoring() {
 		return err
 	}
 	return errors.New("etcd does not run, so no backup can be made; mend this master on its present version first")
@@ -104,7 +103,7 @@ func vetBackupPossible(ctx context.Context) error {
 
 // vetOthers asks the cluster only for an upgrade. A machine that joins has been told its master's version.
 func vetOthers(ctx context.Context, m *machine.Machine, this member, isUpgrade bool) error {
-	if !isUpgrade || upgrading() || host.Exists(backup.Snapshot) {
+	if !isUpgrade || upgrading() || backup.Restoring() {
 		return checkSkew(this, member{"the master " + m.Master, m.APIVersion, true})
 	}
 	path := cluster.MasterNodes

@@ -60,7 +60,7 @@ func vetKeys() error {
 	for _, key := range []string{pki.EncryptionConfig, pki.ClusterCA.Cert(), pki.ServiceAccountKey} {
 		switch {
 		case host.Exists(key):
-		case host.Exists(backup.Snapshot):
+		case backup.Restoring():
 			return errors.New("a restore was cut short; run `bootstrap restore` again")
 		case host.Exists(etcd.Data):
 			return fmt.Errorf("%s holds a cluster, but its %s is missing; restore that file, or move the data away to start afresh", etcd.Data, key)

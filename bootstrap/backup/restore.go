@@ -24,13 +24,16 @@ import (
 // run comes next finishes the restore, and none starts an empty cluster under the old keys.
 const Snapshot = state.Dir + "/restore.db"
 
+// Restoring reports whether a backup is unpacked, and not yet etcd's data.
+func Restoring() bool { return host.Exists(Snapshot) }
+
 // Vet refuses a machine or a moment at which restoring would do harm. It changes nothing.
 func (c *Contents) Vet(ctx context.Context) error {
 	stored, _, err := machine.Stored.Load()
 	if err != nil {
 		return err
 	}
-	if host.Exists(etcd.Data) || (stored.InCluster && !host.Exists(Snapshot)) {
+	if host.Exists(etcd.Data) || (stored.InCluster && !Restoring()) {
 		return bootstrap.Refuse("this machine is part of a cluster; `bootstrap` finishes a restore that was cut short, and `bootstrap reset --yes` makes way for a new one")
 	}
 	if living, err := machine.FirstAnswering(ctx, c.file(kube.CACert), c.Hosts, "/version"); err == nil {
