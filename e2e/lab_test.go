@@ -85,7 +85,7 @@ func noteIfSlow(began time.Time, args []string) {
 func (r result) ok(t *testing.T) string {
 	t.Helper()
 	if r.code != 0 {
-		t.Fatal(r, agentLogs())
+		t.Fatal(r, circumstances())
 	}
 	return strings.TrimSpace(r.stdout)
 }
@@ -94,7 +94,7 @@ func (r result) ok(t *testing.T) string {
 func (r result) exits(t *testing.T, code int, texts ...string) result {
 	t.Helper()
 	if r.code != code {
-		t.Fatalf("want exit %d: %s%s", code, r, agentLogs())
+		t.Fatalf("want exit %d: %s%s", code, r, circumstances())
 	}
 	contains(t, r.stdout+r.stderr, texts...)
 	return r
@@ -136,11 +136,13 @@ type host struct {
 // booted holds the names of the hosts that tests have now.
 var booted sync.Map
 
-// agentLogs is for a failure's message: most that goes wrong with nobody logged in shows there.
-func agentLogs() (text string) {
+// circumstances is for a failure's message: most that goes wrong with nobody logged in shows in the agents'
+// logs, or in what a master knows.
+func circumstances() (text string) {
 	for name := range booted.Range {
-		log := lab("run", fmt.Sprint(name), "journalctl", "--boot", "--unit=bootstrap-agent", "--lines=6", "--output=short-monotonic", "--no-hostname")
-		text += fmt.Sprintf("\nthe agent on %s:\n%s", name, log.stdout)
+		text += fmt.Sprintf("\non %s:\n%s", name, lab("run", fmt.Sprint(name), "sh", "-c", `
+			journalctl --boot --unit=bootstrap-agent --lines=6 --output=short-monotonic --no-hostname
+			test -e /etc/kubernetes/admin.conf && timeout 10 kubectl get nodes,pods,endpointslices -A -o wide --no-headers | tr -s ' ' | cut -c-130`).stdout)
 	}
 	return text
 }

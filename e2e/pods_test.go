@@ -15,6 +15,7 @@ kind: Pod
 metadata: {name: %[1]s, labels: {app: %[1]s}}
 spec:
   nodeName: "%[2]s"
+  hostname: pod # or its /etc/hosts would answer for its Service
   terminationGracePeriodSeconds: 0
   containers:
     - name: main
