@@ -69,6 +69,23 @@ func Step(id, summary string, do func(ctx context.Context) error) Resource {
 	return Func(id, func(context.Context) (*Change, error) { return &Change{Summary: summary, Do: do}, nil })
 }
 
+// Preceded is r with something to be done first, whenever r is changed.
+func Preceded(r Resource, first func(ctx context.Context) error) Resource {
+	return Func(r.ID(), func(ctx context.Context) (*Change, error) {
+		change, err := r.Check(ctx)
+		if change != nil && change.Do != nil {
+			do := change.Do
+			change.Do = func(ctx context.Context) error {
+				if err := first(ctx); err != nil {
+					return err
+				}
+				return do(ctx)
+			}
+		}
+		return change, err
+	})
+}
+
 // Await is a condition that something else will make true. The probe returns NotYet until then.
 func Await(id string, probe func(ctx context.Context) error) Resource {
 	return Func(id, func(ctx context.Context) (*Change, error) {

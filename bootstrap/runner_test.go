@@ -133,6 +133,21 @@ func TestOnlyWhatIsOursIsRemoved(t *testing.T) {
 	}
 }
 
+func TestWhatPrecedesAChangeComesOnlyWithItAndCanStopIt(t *testing.T) {
+	w, calls, outcome := &world{}, 0, errors.New("no")
+	preceded := Preceded(w.toggle("a"), func(context.Context) error { calls++; return outcome })
+	if _, err := w.run(true, preceded); err != nil || calls != 0 {
+		t.Fatalf("a dry run: error %v, %d calls", err, calls)
+	}
+	if _, err := w.run(false, preceded); !errors.Is(err, outcome) || w.has("a") {
+		t.Fatalf("error %v, set %v", err, w.set)
+	}
+	outcome = nil
+	if _, err := w.run(false, Sequence(preceded, preceded)); err != nil || !w.has("a") || calls != 2 {
+		t.Fatalf("error %v, set %v, %d calls", err, w.set, calls)
+	}
+}
+
 func TestRetry(t *testing.T) {
 	t.Run("retries only what may mend", func(t *testing.T) {
 		calls, final := 0, errors.New("final")

@@ -16,6 +16,10 @@ const everything = `find / -xdev \( -path /var/log/journal -o -path /tmp -o -pat
 	running=$(ps -eo comm=); grep -v '^(' <<<"$running" | sort -u # in a pipeline, ps may or may not see the rest
 	nft list ruleset | grep -iE 'kube|cni|bootstrap' || true`
 
+// controllersAreNewer fails if the controller manager has lived through a restart of the API server.
+const controllersAreNewer = `started() { systemctl show -p ExecMainStartTimestampMonotonic --value $1; }
+	test $(started controller-manager) -gt $(started apiserver)`
+
 func sameLines(t *testing.T, got, want string) {
 	t.Helper()
 	missingFrom := func(text string) func(string) bool {
@@ -73,6 +77,7 @@ func TestOperating(t *testing.T) {
 			}
 			m.sh(t, healthy)
 			n1.sh(t, healthy)
+			m.sh(t, controllersAreNewer)
 			equal(t, m.until(t, fetch("a", "a")), "a")
 		}
 	})
@@ -81,14 +86,15 @@ func TestOperating(t *testing.T) {
 		m.powerOff(t)
 		n1.powerOff(t)
 		m.number, n1.number = 30, 31
+		join = strings.Replace(join, masterIP, m.ip(), 1)
 		m.powerOn(t)
 		n1.powerOn(t)
 		m.sh(t, healthy)
 		n1.sh(t, healthy)
+		m.sh(t, controllersAreNewer)
 		equal(t, m.until(t, fetch("a", "a")), "a")
 		n1.until(t, "bootstrap check")
 		contains(t, n1.sh(t, "cat /etc/salt/minion.d/grains.conf"), "minion_ip: 192.168.77.31")
-		join = strings.Replace(join, masterIP, m.ip(), 1)
 	})
 	t.Run("a copy of a living node does not take its place", func(t *testing.T) {
 		lab("clone", "n1", "copy").ok(t)

@@ -21,6 +21,9 @@ func (c Component) startedWith() state.File[string] {
 	return state.File[string](state.Dir + "/started/" + c.Name + ".json")
 }
 
+// markOutdated has the service restarted by whoever looks at it next.
+func (c Component) markOutdated() error { return removeFiles(string(c.startedWith())) }
+
 func (c Component) stamp() string {
 	watched := slices.Clone(c.Reads)
 	if c.isService() { // else it is a distribution's, whose package restarts it
@@ -41,20 +44,23 @@ func restartIfRunning(c Component) bootstrap.Resource { return service(c, false)
 func service(c Component, mustRun bool) bootstrap.Resource {
 	return bootstrap.Func("service "+c.Name, func(ctx context.Context) (*bootstrap.Change, error) {
 		running, err := system().isRunning(ctx, c.Name)
-		if err != nil || (!running && !mustRun) {
+		if err != nil {
 			return nil, err
 		}
 		before, _, err := c.startedWith().Load()
 		now := c.stamp()
-		if err != nil || (running && before == now) {
-			return nil, err
-		}
 		summary := "start"
-		if running {
-			summary = "restart: " + firstChanged(before, now) + " changed"
+		switch {
+		case err != nil || (before == now && (running || !mustRun)):
+			return nil, err
+		case running:
+			summary = "restart: " + whyRestart(before, now)
+		case !mustRun: // at a boot, its start may still be queued
+			return &bootstrap.Change{Summary: "note that its next start is on the new files",
+				Do: func(ctx context.Context) error { return c.startedWith().Save(ctx, now) }}, nil
 		}
 		return &bootstrap.Change{Summary: summary, Do: func(ctx context.Context) error {
-			if err := removeFiles(string(c.startedWith())); err != nil { // if it fails, nobody knows what runs
+			if err := c.markOutdated(); err != nil { // if the start fails, nobody knows what runs
 				return err
 			}
 			if err := system().restart(ctx, c.Name); err != nil {
@@ -65,14 +71,17 @@ func service(c Component, mustRun bool) bootstrap.Resource {
 	})
 }
 
-// firstChanged names a file on which two stamps differ.
-func firstChanged(before, now string) string {
+// whyRestart names a file on which two stamps differ.
+func whyRestart(before, now string) string {
+	if before == "" {
+		return "it may be out of date"
+	}
 	for line := range strings.Lines(now) {
 		if !strings.Contains(before, line) {
-			return strings.Fields(line)[0]
+			return strings.Fields(line)[0] + " changed"
 		}
 	}
-	return "its set of files"
+	return "its set of files changed"
 }
 
 // crashLimit lets a service lose a race or two at start-up before the run gives up on it.
@@ -160,20 +169,8 @@ func removeFiles(paths ...string) error {
 // the files that it reads has changed.
 func distributionService(name string, reads ...string) bootstrap.Resource {
 	c := Component{Name: name, Reads: reads}
-	start := service(c, true)
-	return bootstrap.Sequence(bootstrap.Func(start.ID(), func(ctx context.Context) (*bootstrap.Change, error) {
-		change, err := start.Check(ctx)
-		if change != nil {
-			do := change.Do
-			change.Do = func(ctx context.Context) error {
-				if err := system().setEnabled(ctx, name, true); err != nil {
-					return err
-				}
-				return do(ctx)
-			}
-		}
-		return change, err
-	}), healthy(c))
+	enable := func(ctx context.Context) error { return system().setEnabled(ctx, name, true) }
+	return bootstrap.Sequence(bootstrap.Preceded(service(c, true), enable), healthy(c))
 }
 
 // withLog adds the end of the service's log to an error.

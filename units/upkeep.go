@@ -43,9 +43,10 @@ func keepUp(ctx context.Context, m *machine.Machine, ready func(), later []func(
 		return errors.Join(system().stop(ctx, "kubelet"), system().stop(ctx, "kube-proxy"))
 	}
 	ready()
-	for {
+	// The first round does not look for a twin again: in those seconds, pods would start under the old address.
+	for vetted := true; ; vetted = false {
 		pause := upkeepEvery
-		if err := upkeep(ctx, later); err != nil && ctx.Err() == nil {
+		if err := upkeep(ctx, later, vetted); err != nil && ctx.Err() == nil {
 			slog.Warn("cannot bring the machine up to date yet", "reason", err)
 			pause = upkeepRetry
 			if bootstrap.IsRefusal(err) || cluster.IsTurnedAway(err) {
@@ -61,7 +62,7 @@ func keepUp(ctx context.Context, m *machine.Machine, ready func(), later []func(
 	}
 }
 
-func upkeep(ctx context.Context, later []func(*machine.Machine) Component) error {
+func upkeep(ctx context.Context, later []func(*machine.Machine) Component, vetted bool) error {
 	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
 	defer cancel()
 	unlock, err := host.Lock(ctx, state.RunLock)
@@ -73,8 +74,13 @@ func upkeep(ctx context.Context, later []func(*machine.Machine) Component) error
 	if err != nil {
 		return err
 	}
+	if !vetted {
+		if err := cluster.CheckNotACopy(ctx, m); err != nil {
+			return err
+		}
+	}
 	runner, err := state.ServiceRunner()
-	if err := errors.Join(err, cluster.CheckNotACopy(ctx, m)); err != nil {
+	if err != nil {
 		return err
 	}
 	masters, _, _ := machine.KnownMasters.Load() // a damaged list is replaced at once
@@ -119,7 +125,7 @@ func upkeepPlan(m *machine.Machine, components []Component, moved, grown bool) b
 			files = append(files, definitionFiles(c), system().load([]Component{c}))
 		}
 		if redefined || len(c.Certificates) > 0 || slices.Contains(c.Reads, kube.NodeCredential) {
-			files, restarts = append(files, c.Certificates...), append(restarts, restartIfRunning(c))
+			files, restarts = append(files, c.Certificates...), append(restarts, restartInUpkeep(m, c))
 		}
 		if redefined && m.Shares && c.Name == "etcd" { // the others must learn its address before the API can work here
 			restarts = append(restarts, cluster.FullMember(m))
@@ -139,4 +145,15 @@ func upkeepPlan(m *machine.Machine, components []Component, moved, grown bool) b
 		plan = append(plan, grains.Plan(m), cluster.OwnNode(m))
 	}
 	return bootstrap.Sequence(plan...)
+}
+
+// restartInUpkeep has a lone master's controller manager follow its API server. This happens at a boot, while
+// all pods start. Controllers whose watches are still backing off then fail on each change to a Service's
+// pods, and double their pause each time: the Service can stay without endpoints for minutes. With several
+// masters, the controllers are another's or wait for their lease.
+func restartInUpkeep(m *machine.Machine, c Component) bootstrap.Resource {
+	if c.Name != "apiserver" || m.Shares {
+		return restartIfRunning(c)
+	}
+	return bootstrap.Preceded(restartIfRunning(c), func(context.Context) error { return controllerManager(m).markOutdated() })
 }

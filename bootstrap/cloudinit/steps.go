@@ -52,7 +52,7 @@ func runModule(ctx context.Context, name string, steps []keys.Step, j *journal, 
 			j.note(name, id, abandoned)
 			continue
 		}
-		err := runStep(ctx, step, place, to, func() error {
+		err := runStep(ctx, step, place, to, func(context.Context) error {
 			j.note(name, id, started)
 			return j.flush()
 		})
@@ -85,7 +85,7 @@ func runModule(ctx context.Context, name string, steps []keys.Step, j *journal, 
 }
 
 // runStep calls begin just before an unsafe step changes anything.
-func runStep(ctx context.Context, step keys.Step, place string, to reporter, begin func() error) error {
+func runStep(ctx context.Context, step keys.Step, place string, to reporter, begin func(context.Context) error) error {
 	runner := bootstrap.Runner{Ledger: untracked{}, Report: func(event bootstrap.Event) {
 		switch line := place + ": " + event.ID + ": " + event.Detail; event.Outcome {
 		case bootstrap.Changed, bootstrap.Waiting:
@@ -94,17 +94,8 @@ func runStep(ctx context.Context, step keys.Step, place string, to reporter, beg
 			to.warn(line)
 		}
 	}}
-	return runner.Run(ctx, bootstrap.Func(step.ID(), func(ctx context.Context) (*bootstrap.Change, error) {
-		change, err := step.Check(ctx)
-		if change != nil && change.Do != nil && step.Unsafe {
-			do := change.Do
-			change.Do = func(ctx context.Context) error {
-				if err := begin(); err != nil {
-					return err
-				}
-				return do(ctx)
-			}
-		}
-		return change, err
-	}))
+	if step.Unsafe {
+		return runner.Run(ctx, bootstrap.Preceded(step, begin))
+	}
+	return runner.Run(ctx, step)
 }
