@@ -39,6 +39,7 @@ func main() {
 		addons.Command,
 		units.BundleCommand(addons.CoreDNSImage),
 		cli.Agent(network.Keep, network.Enforce, network.Respond, cluster.Relay, cluster.Approve, units.Upkeep(addons.Service), backup.Keep),
+		network.BeforeProxyCommand,
 	}
 	os.Exit(cli.Main(root, append(commands, cli.Completion(root, commands...))...))
 }

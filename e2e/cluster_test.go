@@ -27,6 +27,7 @@ func TestCluster(t *testing.T) {
 	c.a, c.b = c.m.webPod(t, "a", "n1"), c.m.webPod(t, "b", "n2")
 
 	t.Run("pods reach pods, Services and the outside", c.testTraffic)
+	t.Run("an endpoint returns while kube-proxy is down", c.testReturningEndpoint)
 	t.Run("grains and links are as designed", c.testLayout)
 	t.Run("services run as designed", c.testServices)
 	t.Run("addons are applied", c.testAddons)
@@ -63,6 +64,18 @@ func (c *cluster) testTraffic(t *testing.T) {
 	before := c.n2.sh(t, sent)
 	c.m.sh(t, fetch("a", c.b+"/large")+" >/dev/null")
 	c.n2.sh(t, "test $(( $("+sent+") - "+before+" )) -gt 3000000")
+}
+
+func (c *cluster) testReturningEndpoint(t *testing.T) {
+	c.m.until(t, fetch("a", "b"))
+	stopped := c.n1.start(`emptied() { nft list table ip kube-proxy | grep -A1 'chain endpoint-.*default/b/' | grep '}$'; }
+		until emptied; do test $SECONDS -lt 60; sleep 0.05; done; systemctl stop kube-proxy`)
+	c.m.sh(t, "kubectl label pod b app-")
+	stopped().ok(t)
+	c.m.sh(t, "kubectl label pod b app=b")
+	c.m.until(t, "kubectl get endpointslices -l kubernetes.io/service-name=b | grep -F "+c.b)
+	c.n1.sh(t, "systemctl start kube-proxy")
+	equal(t, c.m.until(t, fetch("a", "b")), "b")
 }
 
 func (c *cluster) testLayout(t *testing.T) {

@@ -28,7 +28,7 @@ func leftoversRemoved(m *machine.Machine) bootstrap.Resource {
 					return err
 				}
 			}
-			for _, name := range []string{"cni_hostport", "kube-proxy"} {
+			for _, name := range []string{"cni_hostport", proxyTable} {
 				tables := nft.Kernel{Name: name, Families: []nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyIPv6}}
 				if err := tables.Load(nft.Ruleset{}); err != nil {
 					return err

@@ -39,6 +39,8 @@ type Component struct {
 	Packages []host.Package
 	// Command is the subcommand, when its program is bootstrap itself.
 	Command string
+	// PreStart is a subcommand of bootstrap that the init system runs before every start. It may fail.
+	PreStart string
 	// Env is further variables for the service, as NAME=VALUE.
 	Env   []string
 	Flags []string
@@ -87,6 +89,14 @@ type definition func(*machine.Machine) Component
 func (c Component) isService() bool { return c.Description != "" }
 func (c Component) path() string    { return inBin(c.Name) }
 func (c Component) home() string    { return "/var/" + c.Name }
+
+// preStartLine is PreStart for a unit or a script. Unlike the bootstrap on the PATH, the agent's stays ours.
+func (c Component) preStartLine() string {
+	if c.PreStart == "" {
+		return ""
+	}
+	return inBin("bootstrap-agent") + " " + c.PreStart
+}
 
 func (c Component) user() string {
 	if c.OwnUser {

@@ -14,10 +14,14 @@ import (
 // hasWrittenRules is needed because kube-proxy calls itself healthy before that.
 var hasWrittenRules = regexp.MustCompile(`\nkubeproxy_sync_proxy_rules_last_timestamp_seconds(\{ip_family="IPv4"\})? [1-9]`)
 
+// BeforeProxy is the subcommand that clears the way for kube-proxy.
+const BeforeProxy = "before-kube-proxy"
+
 func kubeProxy(m *machine.Machine) Component {
 	c := Component{
 		Name: "kube-proxy", Description: "Kubernetes Service proxy",
 		Programs: []artifact.Program{program(artifact.Kubernetes, "kube-proxy")},
+		PreStart: BeforeProxy,
 		After:    []string{"etcd", "bootstrap-agent"},
 		Beside:   []string{"apiserver"},
 		Ports:    []int{10249, 10256},

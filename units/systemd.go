@@ -81,7 +81,7 @@ func reloadUnits(ctx context.Context) error {
 
 func (systemd) isRunning(ctx context.Context, name string) (bool, error) {
 	subState, err := property[string](ctx, name, "Unit", "SubState")
-	return subState == "running" || subState == "start", err
+	return subState == "running" || subState == "start" || subState == "start-pre", err
 }
 
 func (systemd) crashes(ctx context.Context, name string) (uint32, error) {

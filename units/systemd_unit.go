@@ -43,6 +43,9 @@ func (c Component) unitOptions() (options []*unit.UnitOption) {
 		set("Service", "Type", "exec")
 	}
 	set("Service", "EnvironmentFile", c.envPath())
+	if line := c.preStartLine(); line != "" {
+		set("Service", "ExecStartPre", "-"+line)
+	}
 	set("Service", "ExecStart", strings.TrimSpace(c.path()+" "+c.Command)+" $DAEMON_ARGS")
 	set("Service", "Restart", "always")
 	set("Service", "RestartSec", "1")

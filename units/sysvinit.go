@@ -30,8 +30,8 @@ func (s sysvinit) define(c Component) (bootstrap.Resource, error) {
 	// Only our own constants go in. What users choose is in the environment file.
 	values := struct {
 		Component
-		Daemon, EnvFile, Header string
-	}{c, c.path(), c.envPath(), host.Header}
+		Daemon, PreStartLine, EnvFile, Header string
+	}{c, c.path(), c.preStartLine(), c.envPath(), host.Header}
 	var script bytes.Buffer
 	parsed, err := template.New("").Parse(initScript)
 	if err == nil {
