@@ -52,6 +52,10 @@ serverTLSBootstrap: %t
 # bootstrap's master makes the Node when the machine joins. bootstrap-agent renews the client certificate.
 registerNode: %t
 rotateCertificates: false
+# A kubelet that starts on a busy machine can report NotReady, and mends that only at its next look.
+# It still writes only changes, and else as seldom as by default.
+nodeStatusUpdateFrequency: 2s
+nodeStatusReportFrequency: 5m
 containerRuntimeEndpoint: %q
 cgroupDriver: %s
 # The machine keeps its swap, and pods get none of it.

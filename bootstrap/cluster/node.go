@@ -73,7 +73,7 @@ func AddressOf(node kube.Node) netip.Addr {
 func HasLeft(node kube.Node) bool { return node.Annotations[leftKey] != "" }
 
 // notReported is for a Node whose kubelet has yet to start. That reports its readiness at once only if it finds
-// such a condition to update, and else up to ten seconds later.
+// such a condition to update, and else only at its next look.
 func notReported() kube.Conditions {
 	return kube.Conditions{{Type: "Ready", Status: "False", Reason: "Joining", Message: "the kubelet has not reported yet"}}
 }
