@@ -9,7 +9,7 @@ import (
 )
 
 func (c *cluster) testEnter(t *testing.T) {
-	equal(t, c.n1.sh(t, `bootstrap enter a sh -c 'hostname; cat /proc/1/root/www/index.html; ps -o comm= 1; curl -fsm 3 b/cgi-bin/caller'`), "a\na\nhttpd\n"+c.a)
+	equal(t, c.n1.sh(t, `bootstrap enter a sh -c 'hostname; cat /proc/1/root/www/index.html; ps -o comm= 1; curl -fsm 3 b/cgi-bin/caller'`), "pod\na\nhttpd\n"+c.a)
 	c.n1.try("nsinit default/a -- sh -c 'exit 7'").exits(t, 7)
 	c.n1.try("nsinit b true").exits(t, 2, "no pod b runs on this machine")
 	lacks(t, c.n1.sh(t, "cat /etc/resolv.conf"), "cluster.local")
