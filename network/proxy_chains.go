@@ -21,7 +21,8 @@ const proxyTable = "kube-proxy"
 
 // BeforeProxyCommand guards against a fault of kube-proxy 1.34. That empties the chain of an endpoint that
 // has gone, and deletes it only at a later sync. At its start, it takes every endpoint's chain that it finds
-// for complete. So an endpoint that is back by then gets no traffic, however often kube-proxy is restarted.
+// for complete (kubernetes/kubernetes#130119). So an endpoint that is back by then gets no traffic, however
+// often kube-proxy is restarted.
 var BeforeProxyCommand = cli.Command{
 	Name: units.BeforeProxy, Usage: "what the service kube-proxy runs before it starts",
 	Help: "Deletes the endpoint chains that kube-proxy has emptied, so that it writes them anew.",
